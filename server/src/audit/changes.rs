@@ -122,7 +122,7 @@ fn record_one(actor: &Actor, change: &Change, before: &Topology) {
             );
         }
         // Control makes these itself, and logs them.
-        Change::Members(_) => {}
+        Change::Members(_) | Change::Replicas { .. } => {}
         Change::SetGlobalParameter { name, value } => {
             let what = if value.is_some() { "global parameter set" } else { "global parameter deleted" };
             let cluster_name = value.as_ref().filter(|_| &**name == "cluster_name");

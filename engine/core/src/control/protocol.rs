@@ -24,6 +24,8 @@ pub enum ControlRequest {
     CloseChannel(ConnectionId),
     /// Changes nothing, and is answered once every shard has all the changes that came before it.
     Sync,
+    /// A leader has proved that this node has forgotten entries which it acknowledged, so it must rejoin under a new id.
+    LostData,
     /// The shard has taken on this version of the topology.
     Applied {
         shard: ShardId,
@@ -72,7 +74,7 @@ pub enum Notice {
 #[derive(Debug)]
 pub struct Update {
     pub topology: Arc<Topology>,
-    /// Queues that are new, or whose policies changed.
+    /// Queues that are new, or whose policies, home or replicas changed.
     pub configured: Vec<Arc<QueueDef>>,
     pub removed: Vec<QueueAddress>,
     pub removed_exchanges: Vec<ExchangeId>,

@@ -97,7 +97,10 @@ impl Sequencer {
     pub fn affects_store(&self) -> bool {
         let configured = self.open_group.configured.iter().map(|&id| self.newest.queue(id));
         let removed = self.open_group.removed.iter().map(|queue| self.published.queue(queue.id));
-        configured.chain(removed).flatten().any(|queue| queue.is_local && queue.durable)
+        configured
+            .chain(removed)
+            .flatten()
+            .any(|queue| queue.is_local && queue.durable || queue.replicas.is_some())
     }
 
     /// Closes the open group, and returns its writes. Call [`Self::publish`] before closing another.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Binding, ExchangeSpec, MemberChange, Name, Parameter, PasswordHash, Permission, Policy, PolicyKind,
-    QueueSpec, TopicPermission, VhostInfo,
+    QueueSpec, ReplicaChange, TopicPermission, VhostInfo,
 };
 use crate::types::{AmqpError, QueueId};
 
@@ -92,6 +92,10 @@ pub enum Change {
         value: Option<serde_json::Value>,
     },
     Members(MemberChange),
+    Replicas {
+        queue: QueueId,
+        change: ReplicaChange,
+    },
 }
 
 /// Setting a parameter to `null` differs from removing it.

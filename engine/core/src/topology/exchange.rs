@@ -7,7 +7,7 @@ use leveret_wire::{TableBuf, Value};
 use serde::{Deserialize, Serialize};
 
 use super::index::BindingIndex;
-use super::{Binding, Name, Policies, QueueAddress, Resource, Vhost, arguments, json};
+use super::{Binding, Name, Policies, QueueAddress, Replicas, Resource, Vhost, arguments, json};
 use crate::refusal;
 use crate::types::{AmqpError, ExchangeId, NodeId};
 
@@ -102,7 +102,9 @@ pub struct Exchange {
     pub policies: Policies,
     alternate: Option<Name>,
     pub(super) delay_queue: Option<QueueAddress>,
+    /// Where its hidden queue is, which the exchange's record holds.
     pub(super) delay_home: Option<NodeId>,
+    pub(super) delay_replicas: Option<Arc<Replicas>>,
     /// The bindings of which this is the source. `index` holds the same ones, arranged for matching.
     pub(super) bindings: OrdSet<Arc<Binding>>,
     pub(super) index: BindingIndex,
@@ -111,20 +113,16 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(
-        id: ExchangeId,
-        spec: ExchangeSpec,
-        index: BindingIndex,
-        delay_queue: Option<QueueAddress>,
-    ) -> Self {
+    pub(super) fn new(id: ExchangeId, spec: ExchangeSpec, index: BindingIndex) -> Self {
         let (spec, policies) = (Arc::new(spec), Policies::default());
         Self {
             id,
             spec,
             policies,
             alternate: None,
-            delay_queue,
+            delay_queue: None,
             delay_home: None,
+            delay_replicas: None,
             bindings: OrdSet::new(),
             index,
             had_transient_binding: false,

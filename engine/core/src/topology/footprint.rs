@@ -5,6 +5,8 @@
 use super::{Binding, Exchange, ExchangeSpec, QueueDef};
 
 const QUEUE: usize = 1400;
+/// A Raft replica and a stand-in.
+const REPLICA: usize = 3000;
 const EXCHANGE: usize = 450;
 /// The first nodes of an exchange's set of bindings and of its index.
 const BINDING_TABLES: usize = 1700;
@@ -13,7 +15,8 @@ const BINDING: usize = 400;
 const TOPIC_WORD: usize = 130;
 
 pub(super) fn of_queue(queue: &QueueDef) -> i64 {
-    (QUEUE + queue.name.len() + queue.arguments.as_table().as_bytes().len()) as i64
+    let replica = if queue.replicas.is_some() { REPLICA } else { 0 };
+    (QUEUE + replica + queue.name.len() + queue.arguments.as_table().as_bytes().len()) as i64
 }
 
 /// Built-in exchanges come with their vhost, and are not counted.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, ChangeEffects, Name, QueueDef, QueueKind, QueueSpec, Topology, TopologyRecord, Vhost};
+use super::{Change, ChangeEffects, Name, QueueDef, QueueSpec, Topology, TopologyRecord, Vhost};
 use crate::refusal;
 use crate::types::{AmqpError, ClusterId, NodeId, QueueId};
 
@@ -21,18 +21,23 @@ pub struct Member {
     pub address: Name,
     /// Tells one run of the node from the next.
     pub start: u64,
+    /// Its replicas hand over the lead and campaign last, and it takes no clients. A restart ends this.
+    #[serde(default)]
+    pub is_draining: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum MemberChange {
-    /// Gives an empty node a new id. It takes over the queues of `replaces`, without their messages. Nothing
-    /// happens unless that is still the member of this name.
+    /// Gives a node a new id. It takes over the durable queues and the replicas of `replaces`. Nothing happens unless
+    /// that is still the member of this name.
     Admit { name: Name, address: Name, start: u64, replaces: Option<NodeId> },
     /// The member has begun a new run, so the transient queues of its last one are gone.
     Start(Member),
     /// Deletes the transient queues of a member that has stopped or cannot be reached.
     Leave { node: NodeId, start: u64 },
-    /// Forgets a member, and deletes its queues.
+    /// Begins or ends a drain, unless the member has restarted since.
+    Drain { node: NodeId, start: u64, is_draining: bool },
+    /// Forgets a member, and deletes its queues, except those that are replicated.
     Remove(NodeId),
 }
 
@@ -97,10 +102,11 @@ impl Topology {
 
     /// Sends each new queue that asks to be balanced to the running node with the fewest.
     pub(crate) fn choose_homes(&self, changes: &mut [Change], is_running: impl Fn(NodeId) -> bool) {
-        let running = self.members().map(|member| member.id).filter(|&id| is_running(id));
+        let running = self.members().filter(|it| is_running(it.id) && !it.is_draining).map(|it| it.id);
         let mut counts: BTreeMap<_, _> = running.map(|id| (id, self.queue_count_on(id))).collect();
         for change in changes {
             if let Change::DeclareQueue { vhost, queue } = change
+                && queue.home.is_none()
                 && self.vhost(vhost).is_some_and(|vhost| vhost.balances(queue))
                 && let Some((&home, count)) = counts.iter_mut().min_by_key(|(_, count)| **count)
             {
@@ -121,7 +127,13 @@ impl Topology {
                     return Ok(());
                 }
                 self.admit(
-                    Member { id: NodeId(self.members.last_id.0 + 1), name, address, start },
+                    Member {
+                        id: NodeId(self.members.last_id.0 + 1),
+                        name,
+                        address,
+                        start,
+                        is_draining: false,
+                    },
                     replaces,
                     effects,
                 )
@@ -131,6 +143,12 @@ impl Topology {
                 Some(member) if member.start == start => self.delete_transient_queues(node, effects),
                 _ => Ok(()),
             },
+            MemberChange::Drain { node, start, is_draining } => {
+                if let Some(member) = self.member(node).filter(|member| member.start == start) {
+                    self.put_member(Member { is_draining, ..member.clone() }, effects);
+                }
+                Ok(())
+            }
             MemberChange::Remove(node) => self.remove_member(node, effects),
         }
     }
@@ -148,9 +166,15 @@ impl Topology {
         self.members.last_id = id;
         effects.put(TopologyRecord::LastNodeId(id));
         self.put_member(member, effects);
-        let Some(former) = replaces else { return Ok(()) };
-        self.delete_transient_queues(former, effects)?;
-        self.retire_member(former, id, effects)
+        if let Some(former) = replaces {
+            self.delete_transient_queues(former, effects)?;
+            for queue in self.queues_on(former).cloned().collect::<Vec<_>>() {
+                self.move_queue(&queue, id, queue.replicas.clone(), effects);
+            }
+            self.forget_member(former, effects);
+        }
+        self.match_replicas(replaces.map(|former| (former, id)), effects);
+        Ok(())
     }
 
     fn restart_member(&mut self, member: Member, effects: &mut ChangeEffects) -> Result<(), AmqpError> {
@@ -168,11 +192,13 @@ impl Topology {
     }
 
     fn remove_member(&mut self, node: NodeId, effects: &mut ChangeEffects) -> Result<(), AmqpError> {
-        let Some(heir) = self.members().map(|member| member.id).find(|&id| id != node) else {
+        if self.members().all(|member| member.id == node) {
             return Err(refusal!(PreconditionFailed, "the last node of a cluster cannot be removed"));
-        };
-        self.delete_queues_on(node, |queue| queue.kind != QueueKind::Delay, effects)?;
-        self.retire_member(node, heir, effects)
+        }
+        self.delete_queues_on(node, |queue| queue.replicas.is_none(), effects)?;
+        self.forget_member(node, effects);
+        self.match_replicas(None, effects);
+        Ok(())
     }
 
     fn put_member(&mut self, member: Member, effects: &mut ChangeEffects) {
@@ -180,20 +206,10 @@ impl Topology {
         self.members.by_id.insert(member.id, Arc::new(member));
     }
 
-    /// Forgets a member, and declares the queues that it still has anew on `heir`.
-    fn retire_member(
-        &mut self,
-        node: NodeId,
-        heir: NodeId,
-        effects: &mut ChangeEffects,
-    ) -> Result<(), AmqpError> {
-        for queue in self.queues_on(node).cloned().collect::<Vec<_>>() {
-            self.recreate_queue(&queue, heir, effects)?;
-        }
+    fn forget_member(&mut self, node: NodeId, effects: &mut ChangeEffects) {
         if let Some(member) = self.members.by_id.remove(&node) {
             effects.remove(TopologyRecord::Member(Arc::unwrap_or_clone(member)));
         }
-        Ok(())
     }
 
     fn delete_transient_queues(

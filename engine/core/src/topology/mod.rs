@@ -23,6 +23,7 @@ mod queue;
 mod queue_ids;
 mod record;
 mod replica;
+mod replication;
 mod resource;
 mod restart;
 mod settings;
@@ -37,7 +38,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-pub(crate) use apply::ChangeEffects;
+pub(crate) use apply::{ChangeEffects, Origin};
 pub(crate) use arguments::{check_consumer_arguments, exchange_argument};
 pub use binding::{Binding, Destination};
 pub use change::{Change, Rejection};
@@ -53,6 +54,7 @@ pub use policy::{ApplyTo, Policies, Policy, PolicyKind};
 pub use queue::{QueueAddress, QueueDef, QueueKind, QueueSpec};
 pub use record::{RecordWrite, TopologyRecord};
 pub use replica::{AppliedState, EntryContent, LogEntry, ProposalId, ReplicaRecord, RoleChange};
+pub use replication::{ReplicaChange, Replicas};
 pub(crate) use resource::Resource;
 pub use settings::{DeadLetterTarget, Overflow, QueueSettings, Retry, RetryType};
 pub(crate) use user::GUEST;

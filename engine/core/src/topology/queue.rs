@@ -7,7 +7,7 @@ use leveret_wire::{TableBuf, Value};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::{self, QUEUE_TYPE};
-use super::{Name, Policies, QueueSettings, Quotas, Resource, TopologyRecord, Vhost, json};
+use super::{Name, Policies, QueueSettings, Quotas, Replicas, Resource, TopologyRecord, Vhost, json};
 use crate::refusal;
 use crate::types::{AmqpError, ConnectionId, NodeId, QueueId, ShardId};
 
@@ -100,9 +100,12 @@ pub struct QueueSpec {
 pub struct QueueDef {
     /// For a queue of another node, this is the shard of its stand-in.
     pub address: QueueAddress,
-    /// The node that it lives on, which never changes.
+    /// The node that it lives on, whose id changes if it rejoins the cluster. For a replicated queue this is one of
+    /// the wanted members, which campaigns first when the queue is new.
     pub home: NodeId,
     pub is_local: bool,
+    /// In a cluster, quorum queues and those of delayed exchanges are replicated.
+    pub replicas: Option<Arc<Replicas>>,
     /// Whether it and its bindings have records. A cluster stores every queue, since one node's restart must
     /// not forget the transient queues of the others.
     pub(crate) is_stored: bool,
@@ -143,6 +146,7 @@ impl QueueDef {
             id: self.address.id.0,
             kind: self.kind,
             queue: self.spec(),
+            replicas: self.replicas.clone(),
         })
     }
 

@@ -1,12 +1,13 @@
 //! The part of a topology that survives a restart, as it is stored.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Binding, ExchangeSpec, Member, Name, Parameter, Permission, Policy, QueueKind, QueueSpec, Quotas,
-    ReplicaRecord, TopicPermission, User, VhostInfo,
+    ReplicaRecord, Replicas, TopicPermission, User, VhostInfo,
 };
 use crate::types::NodeId;
 
@@ -57,6 +58,8 @@ pub enum TopologyRecord {
         delay_queue: Option<u64>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         delay_home: Option<NodeId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        delay_replicas: Option<Arc<Replicas>>,
         /// Whether it is auto-delete and has been bound to a queue that no restart keeps.
         #[serde(default)]
         had_transient_binding: bool,
@@ -66,6 +69,8 @@ pub enum TopologyRecord {
         id: u64,
         kind: QueueKind,
         queue: QueueSpec,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replicas: Option<Arc<Replicas>>,
     },
     Binding {
         vhost: Name,

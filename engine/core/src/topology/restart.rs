@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::apply::DelayQueue;
 use super::{Change, ChangeEffects, RecordWrite, ReplicaRecord, Topology, TopologyRecord};
 use crate::types::{AmqpError, NodeId, QueueId, QueueStatus, WallTime};
 
@@ -116,15 +117,26 @@ impl Topology {
                 self.vhost_mut(&name)?.limits = limits.into();
                 return Ok(());
             }
-            TopologyRecord::Exchange { vhost, exchange, delay_queue, delay_home, had_transient_binding } => {
+            TopologyRecord::Exchange {
+                vhost,
+                exchange,
+                delay_queue,
+                delay_home,
+                delay_replicas,
+                had_transient_binding,
+            } => {
                 let name = exchange.name.clone();
-                let delay_queue = delay_queue.map(|id| (QueueId(id), delay_home.unwrap_or(NodeId::FIRST)));
+                let delay_queue = delay_queue.map(|id| DelayQueue {
+                    id: QueueId(id),
+                    home: delay_home.unwrap_or(NodeId::FIRST),
+                    replicas: delay_replicas,
+                });
                 self.add_exchange(&vhost, exchange, delay_queue, effects)?;
                 self.vhost_mut(&vhost)?.exchange_mut(&name).had_transient_binding = had_transient_binding;
                 return Ok(());
             }
-            TopologyRecord::Queue { vhost, id, kind, queue } => {
-                return self.add_queue(&vhost, QueueId(id), kind, queue, effects).map(drop);
+            TopologyRecord::Queue { vhost, id, kind, queue, replicas } => {
+                return self.add_queue(&vhost, QueueId(id), kind, queue, replicas, effects).map(drop);
             }
             TopologyRecord::GlobalParameter { name, value } => {
                 Change::SetGlobalParameter { name, value: Some(value) }
@@ -139,6 +151,6 @@ impl Topology {
             TopologyRecord::Policy { vhost, policy } => Change::PutPolicy { vhost, policy },
             TopologyRecord::Binding { vhost, binding } => Change::Bind { vhost, binding },
         };
-        self.apply(change, self.local_node(), effects)
+        self.apply(change, self.local_node().into(), effects)
     }
 }

@@ -26,6 +26,7 @@ impl Topology {
     pub(crate) fn founding_records(&self, founder: Member) -> Vec<TopologyRecord> {
         let mut founded = self.clone();
         founded.queue_ids.open_shared_range();
+        founded.found_replicas(founder.id);
         founded.members.by_id.insert(founder.id, founder.into());
         founded.records()
     }

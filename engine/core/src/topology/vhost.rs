@@ -69,7 +69,7 @@ impl Vhost {
     pub(super) fn new(info: VhostInfo, last_exchange: &mut ExchangeId) -> Self {
         let built_in = ExchangeSpec::built_in().map(|spec| {
             let index = spec.new_index(&info.name).expect("the built-in exchanges are valid");
-            (spec.name.clone(), Arc::new(Exchange::new(last_exchange.advance(), spec, index, None)))
+            (spec.name.clone(), Arc::new(Exchange::new(last_exchange.advance(), spec, index)))
         });
         Self {
             exchanges: built_in.collect(),

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::control::sequencer::Sequencer;
-use crate::topology::{AppliedState, Change, MemberChange, ProposalId, Rejection};
+use crate::topology::{AppliedState, Change, MemberChange, Origin, ProposalId, Rejection};
 use crate::types::{ConnectionId, NodeId};
 
 /// `R` is a [`Request`], which its proposer keeps encoded.
@@ -20,8 +20,14 @@ pub(super) enum Command<R = Request> {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Makes all or none. The limit on the topology's memory is that of the node that asks.
-    Changes { changes: Vec<Change>, max_footprint: u64 },
+    /// Makes all or none. The limit on the topology's memory is that of the node that asks, and `absent` are the
+    /// members that it cannot reach.
+    Changes {
+        changes: Vec<Change>,
+        max_footprint: u64,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        absent: Vec<NodeId>,
+    },
     /// Deletes the exclusive queues of one of the proposer's connections.
     CloseConnection(ConnectionId),
 }
@@ -29,7 +35,7 @@ pub(super) enum Request {
 impl Request {
     /// For changes that add no queue, exchange or binding.
     pub fn unlimited(change: Change) -> Self {
-        Self::Changes { changes: vec![change], max_footprint: u64::MAX }
+        Self::Changes { changes: vec![change], max_footprint: u64::MAX, absent: Vec::new() }
     }
 }
 
@@ -81,12 +87,12 @@ impl Request {
     fn apply(self, origin: NodeId, index: u64, sequencer: &mut Sequencer) -> Result<(), Rejection> {
         let newest = sequencer.newest();
         let (topology, effects) = match self {
-            Self::Changes { changes, max_footprint } => {
-                newest.with_changes_from(origin, changes, max_footprint)
+            Self::Changes { changes, max_footprint, absent } => {
+                newest.with_changes_from(Origin { node: origin, absent: &absent }, changes, max_footprint)
             }
             Self::CloseConnection(connection) => {
                 let deletions = newest.queues_owned_by(origin, connection).map(Change::DeleteQueue);
-                newest.with_changes_from(origin, deletions, u64::MAX)
+                newest.with_changes_from(origin.into(), deletions, u64::MAX)
             }
         }?;
         sequencer.accept(topology, effects, index);

@@ -14,6 +14,10 @@ const LOST_DATA: &str = "this node's data directory is older than what it has to
     backup, so its votes would be unsafe. Empty the directory and start the node again to have it join as a new member";
 
 impl Node {
+    pub fn note_lost_data(&mut self) {
+        self.fail(LOST_DATA.into());
+    }
+
     pub(super) fn handle_message(
         &mut self,
         link: Option<LinkId>,
@@ -93,7 +97,7 @@ impl Node {
         match (message, grants, link) {
             (Message::Raft(message), ..) => match replica.group.step(from, message) {
                 Ok(()) => self.follow_leadership(),
-                Err(StepError::LostEntries) => self.fail(LOST_DATA.into()),
+                Err(StepError::LostEntries) => self.note_lost_data(),
                 Err(StepError::Malformed) => return false,
             },
             (Message::Propose(data), ..) => match Command::decode(&data) {

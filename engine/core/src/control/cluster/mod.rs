@@ -120,7 +120,8 @@ impl Node {
         };
         let mut proposals = Proposals::default();
         if let Some(id) = node {
-            let member = Member { id, name: name.clone(), address: address.clone(), start };
+            let member =
+                Member { id, name: name.clone(), address: address.clone(), start, is_draining: false };
             proposals.push_owed(&Request::unlimited(Change::Members(MemberChange::Start(member))), None);
         }
         let first_version = topology.version();
@@ -168,7 +169,8 @@ impl Node {
         topology: &Topology,
     ) -> Result<(), Rejection> {
         topology.choose_homes(&mut changes, |node| self.mesh.reaches(node));
-        Ok(self.proposals.push(&Request::Changes { changes, max_footprint }, requester)?)
+        let absent = topology.members().map(|it| it.id).filter(|&id| !self.mesh.reaches(id)).collect();
+        Ok(self.proposals.push(&Request::Changes { changes, max_footprint, absent }, requester)?)
     }
 
     /// The queue takes no requests until it has gone, so this is never given up.
@@ -292,8 +294,13 @@ impl Node {
                 let Some(founders) = forming.tick(&self.peers, &mut self.mesh, now.time) else { return };
                 tracing::info!(nodes = founders, "founding a cluster");
                 let cluster = ClusterId(u128::from_le_bytes(self.random.secret()));
-                let founder =
-                    Member { id: NodeId::FIRST, name: own.name, address: own.address, start: own.start };
+                let founder = Member {
+                    id: NodeId::FIRST,
+                    name: own.name,
+                    address: own.address,
+                    start: own.start,
+                    is_draining: false,
+                };
                 let replica = Replica::found(cluster, founder, founders.min(MAX_VOTERS), sequencer);
                 self.stage = Stage::Member(Box::new(replica));
             }

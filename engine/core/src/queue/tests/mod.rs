@@ -46,6 +46,7 @@ impl Bench {
         let def = QueueDef {
             home: crate::types::NodeId::FIRST,
             is_local: true,
+            replicas: None,
             is_stored: true,
             address: QueueAddress { shard: ShardId(0), id: QueueId(1) },
             vhost: "/".into(),

@@ -6,16 +6,31 @@ mod resources;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(super) use self::resources::DelayQueue;
 use super::{Change, QueueAddress, RecordWrite, Rejection, Topology, TopologyRecord, Vhost};
 use crate::refusal;
 use crate::types::{AmqpError, ExchangeId, NodeId, QueueId};
+
+/// The node that asked for some changes. New queues live there.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub node: NodeId,
+    /// The members that it could not reach, which are the last to be given a new queue's replicas.
+    pub absent: &'a [NodeId],
+}
+
+impl From<NodeId> for Origin<'_> {
+    fn from(node: NodeId) -> Self {
+        Self { node, absent: &[] }
+    }
+}
 
 /// What applying some changes leaves for the disk and the shards to do.
 #[derive(Default)]
 pub(crate) struct ChangeEffects {
     pub changed: bool,
     pub writes: Vec<RecordWrite>,
-    /// Queues that are new or have new policies. Some may since have been removed.
+    /// Queues that are new or have new policies, a new home or other replicas. Some may since have been removed.
     pub configured: Vec<QueueId>,
     pub removed: Vec<QueueAddress>,
     pub removed_exchanges: Vec<ExchangeId>,
@@ -64,13 +79,13 @@ impl Topology {
         changes: impl IntoIterator<Item = Change>,
         max_footprint: u64,
     ) -> Result<(Self, ChangeEffects), Rejection> {
-        self.with_changes_from(self.local_node(), changes, max_footprint)
+        self.with_changes_from(self.local_node().into(), changes, max_footprint)
     }
 
-    /// New queues live on `origin`, the node that asked for the changes. The outcome is the same on every node.
+    /// The outcome is the same on every node.
     pub(crate) fn with_changes_from(
         &self,
-        origin: NodeId,
+        origin: Origin,
         changes: impl IntoIterator<Item = Change>,
         max_footprint: u64,
     ) -> Result<(Self, ChangeEffects), Rejection> {
@@ -97,7 +112,7 @@ impl Topology {
     pub(super) fn apply(
         &mut self,
         change: Change,
-        origin: NodeId,
+        origin: Origin,
         effects: &mut ChangeEffects,
     ) -> Result<(), AmqpError> {
         match change {
@@ -140,6 +155,7 @@ impl Topology {
             }
             Change::SetGlobalParameter { name, value } => self.set_global_parameter(name, value, effects),
             Change::Members(change) => self.change_members(change, effects),
+            Change::Replicas { queue, change } => self.change_replicas(queue, change, effects),
         }
     }
 

@@ -2,24 +2,31 @@
 
 use std::sync::Arc;
 
-use super::{ChangeEffects, check_length, check_name};
+use super::{ChangeEffects, Origin, check_length, check_name};
 use crate::refusal;
 use crate::topology::{
     Binding, Destination, Exchange, ExchangeSpec, Name, Policies, QueueAddress, QueueDef, QueueKind,
-    QueueSettings, QueueSpec, RecordWrite, Resource, Topology, TopologyRecord, Vhost, footprint,
+    QueueSettings, QueueSpec, RecordWrite, Replicas, Resource, Topology, TopologyRecord, Vhost, footprint,
 };
-use crate::types::{AmqpError, NodeId, QueueId};
+use crate::types::{AmqpError, NodeId, QueueId, ShardId};
+
+/// The hidden queue of a delayed exchange, as the exchange's record describes it.
+pub(in crate::topology) struct DelayQueue {
+    pub id: QueueId,
+    pub home: NodeId,
+    pub replicas: Option<Arc<Replicas>>,
+}
 
 impl Topology {
     pub(super) fn declare_queue(
         &mut self,
         vhost: &str,
         mut spec: QueueSpec,
-        origin: NodeId,
+        origin: Origin,
         effects: &mut ChangeEffects,
     ) -> Result<(), AmqpError> {
         check_name(&spec.name)?;
-        spec.home = spec.home.filter(|&home| self.member(home).is_some()).or(Some(origin));
+        spec.home = spec.home.filter(|&home| self.member(home).is_some()).or(Some(origin.node));
         let host = self.vhost_mut(vhost)?;
         if host.equivalent_queue(&spec)?.is_some() {
             return Ok(());
@@ -27,7 +34,8 @@ impl Topology {
         host.check_room_for_queue(&spec.name)?;
         let kind = host.check_new_queue(&spec)?;
         let id = self.new_queue_id(spec.durable, effects);
-        self.add_queue(vhost, id, kind, spec, effects).map(drop)
+        let replicas = self.place_replicas(kind, &spec, origin);
+        self.add_queue(vhost, id, kind, spec, replicas, effects).map(drop)
     }
 
     fn new_queue_id(&mut self, durable: bool, effects: &mut ChangeEffects) -> QueueId {
@@ -43,20 +51,21 @@ impl Topology {
         id: QueueId,
         kind: QueueKind,
         QueueSpec { name, durable, auto_delete, owner, home, arguments }: QueueSpec,
+        replicas: Option<Arc<Replicas>>,
         effects: &mut ChangeEffects,
     ) -> Result<QueueAddress, AmqpError> {
         let home = home.unwrap_or(NodeId::FIRST);
         let (is_local, is_stored) = (home == self.local_node(), durable || self.cluster_id().is_some());
-        let address = QueueAddress { shard: self.placement.place(id, home, is_local, owner), id };
         let host = self.vhost_mut(vhost)?;
         let visible = kind != QueueKind::Delay;
         let policies = if visible { host.policies_for(&name, Some(kind)) } else { Policies::default() };
         let settings = QueueSettings::resolve(kind, arguments.as_table(), policies.definition().as_table());
         let vhost = host.name().clone();
-        let queue = Arc::new(QueueDef {
-            address,
+        let mut queue = QueueDef {
+            address: QueueAddress { shard: ShardId(0), id },
             home,
             is_local,
+            replicas,
             is_stored,
             vhost,
             name,
@@ -67,9 +76,12 @@ impl Topology {
             arguments,
             policies,
             settings,
-        });
+        };
+        queue.address.shard = self.placement.choose_shard(&queue);
+        self.placement.add(&queue);
+        let (address, queue) = (queue.address, Arc::new(queue));
         if visible {
-            host.queues.insert(queue.name.clone(), queue.clone());
+            self.vhost_mut(&queue.vhost)?.queues.insert(queue.name.clone(), queue.clone());
         }
         effects.note(queue.record().map(RecordWrite::Put));
         effects.configured.push(id);
@@ -95,31 +107,30 @@ impl Topology {
         Ok(())
     }
 
-    /// Puts an empty queue on `home` in the place of `queue`, with its name, its arguments and its bindings.
-    pub(in crate::topology) fn recreate_queue(
+    /// Gives a durable queue another home or other replicas. It keeps its id, by which stores know its messages.
+    pub(in crate::topology) fn move_queue(
         &mut self,
-        queue: &QueueDef,
+        before: &QueueDef,
         home: NodeId,
+        replicas: Option<Arc<Replicas>>,
         effects: &mut ChangeEffects,
-    ) -> Result<(), AmqpError> {
-        let (vhost, spec) = (&queue.vhost, QueueSpec { home: Some(home), ..queue.spec() });
-        let id = self.new_queue_id(queue.durable, effects);
-        self.forget_queue(queue.address.id, effects);
-        if queue.kind == QueueKind::Delay {
-            let address = self.add_queue(vhost, id, queue.kind, spec, effects)?;
-            let host = self.vhost_mut(vhost)?;
+    ) {
+        let queue =
+            Arc::new(QueueDef { home, is_local: home == self.local_node(), replicas, ..before.clone() });
+        self.placement.remove(before);
+        self.placement.add(&queue);
+        let host = self.vhost_mut(&queue.vhost).expect("a queue is deleted before its vhost is");
+        let record = if queue.kind == QueueKind::Delay {
             let exchange = host.exchange_mut(&queue.name);
-            (exchange.delay_queue, exchange.delay_home) = (Some(address), Some(home));
-            effects.note(host.exchange_record(&host.exchanges[&queue.name]).map(RecordWrite::Put));
-            return Ok(());
-        }
-        let host = self.vhost_mut(vhost)?;
-        let bindings: Vec<_> = host.bindings_to(&Destination::Queue(queue.name.clone())).cloned().collect();
-        // The auto-delete exchanges that this leaves unused stay, since they get their bindings back.
-        host.unbind(bindings.clone(), effects);
-        self.add_queue(vhost, id, queue.kind, spec, effects)?;
-        let host = self.vhost_mut(vhost)?;
-        bindings.into_iter().try_for_each(|binding| host.bind(Arc::unwrap_or_clone(binding), effects))
+            (exchange.delay_home, exchange.delay_replicas) = (Some(home), queue.replicas.clone());
+            host.exchange_record(&host.exchanges[&queue.name])
+        } else {
+            host.queues.insert(queue.name.clone(), queue.clone());
+            queue.record()
+        };
+        effects.note(record.map(RecordWrite::Put));
+        effects.configured.push(queue.address.id);
+        self.queues.insert(queue.address.id, queue);
     }
 
     fn forget_queue(&mut self, id: QueueId, effects: &mut ChangeEffects) {
@@ -137,14 +148,18 @@ impl Topology {
         &mut self,
         vhost: &str,
         spec: ExchangeSpec,
-        origin: NodeId,
+        origin: Origin,
         effects: &mut ChangeEffects,
     ) -> Result<(), AmqpError> {
         check_name(&spec.name)?;
         if self.vhost_mut(vhost)?.equivalent_exchange(&spec)?.is_some() {
             return Ok(());
         }
-        let delay_queue = spec.is_delayed().then(|| (self.new_queue_id(true, effects), origin));
+        let delay_queue = spec.is_delayed().then(|| DelayQueue {
+            id: self.new_queue_id(true, effects),
+            home: origin.node,
+            replicas: self.place_replicas(QueueKind::Delay, &QueueSpec::default(), origin),
+        });
         self.add_exchange(vhost, spec, delay_queue, effects)
     }
 
@@ -152,17 +167,19 @@ impl Topology {
         &mut self,
         vhost: &str,
         spec: ExchangeSpec,
-        delay_queue: Option<(QueueId, NodeId)>,
+        delay_queue: Option<DelayQueue>,
         effects: &mut ChangeEffects,
     ) -> Result<(), AmqpError> {
         let index = spec.new_index(vhost)?;
-        // Every exchange survives a restart, so the messages that wait in one do too.
-        let home = delay_queue.map(|(_, home)| home);
-        let hidden = QueueSpec { name: spec.name.clone(), durable: true, home, ..QueueSpec::default() };
-        let delay_queue =
-            delay_queue.map(|(id, _)| self.add_queue(vhost, id, QueueKind::Delay, hidden, effects));
-        let mut exchange = Exchange::new(self.last_exchange.advance(), spec, index, delay_queue.transpose()?);
-        exchange.delay_home = home;
+        let mut exchange = Exchange::new(self.last_exchange.advance(), spec, index);
+        if let Some(DelayQueue { id, home, replicas }) = delay_queue {
+            (exchange.delay_home, exchange.delay_replicas) = (Some(home), replicas.clone());
+            // Every exchange survives a restart, so the messages that wait in one do too.
+            let name = exchange.spec.name.clone();
+            let hidden = QueueSpec { name, durable: true, home: Some(home), ..QueueSpec::default() };
+            exchange.delay_queue =
+                Some(self.add_queue(vhost, id, QueueKind::Delay, hidden, replicas, effects)?);
+        }
         let host = self.vhost_mut(vhost)?;
         exchange.set_policies(host.policies_for(&exchange.spec.name, None));
         effects.note(host.exchange_record(&exchange).map(RecordWrite::Put));
@@ -313,6 +330,7 @@ impl Vhost {
             exchange: ExchangeSpec::clone(&exchange.spec),
             delay_queue: exchange.delay_queue.map(|queue| queue.id.0),
             delay_home: exchange.delay_home,
+            delay_replicas: exchange.delay_replicas.clone(),
             had_transient_binding: exchange.had_transient_binding,
         })
     }
