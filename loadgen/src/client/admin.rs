@@ -32,15 +32,27 @@ pub(crate) struct Admin<'a> {
 impl<'a> Admin<'a> {
     /// Connects, does the job and closes, so that the broker never counts it beside a run's clients.
     pub fn with<T>(
-        endpoint: &'a Endpoint,
+        endpoints: &'a [Endpoint],
         job: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut admin = Self::connect(endpoint)?;
+        let mut admin = Self::connect(endpoints)?;
         let result = job(&mut admin)?;
         admin.close().map(|()| result)
     }
 
-    pub fn connect(endpoint: &'a Endpoint) -> Result<Self, Error> {
+    /// Connects to the first of the brokers that is there. If none is, the error is that of the last.
+    pub fn connect(endpoints: &'a [Endpoint]) -> Result<Self, Error> {
+        let mut result = Err(Error::Settings("no broker was given".into()));
+        for endpoint in endpoints {
+            result = Self::connect_to(endpoint);
+            if !result.as_ref().is_err_and(Error::is_outage) {
+                break;
+            }
+        }
+        result
+    }
+
+    fn connect_to(endpoint: &'a Endpoint) -> Result<Self, Error> {
         let poll = Poll::new()?;
         let options = Options { name: "loadgen set-up".into(), ..Options::default() };
         let connection = Connection::connect(endpoint, &options, poll.registry(), Token(0), clock::now())?;
@@ -58,11 +70,15 @@ impl<'a> Admin<'a> {
     pub fn choose_address(endpoint: &Endpoint) -> Endpoint {
         let mut endpoint = endpoint.clone();
         while endpoint.addresses.len() > 1
-            && matches!(Admin::with(&endpoint, |_| Ok(())), Err(Error::Unreachable { .. }))
+            && matches!(Admin::connect_to(&endpoint).and_then(Admin::close), Err(Error::Unreachable { .. }))
         {
             endpoint.addresses.remove(0);
         }
         endpoint
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.endpoint
     }
 
     /// The broker's name and version.

@@ -42,6 +42,10 @@ pub struct Report {
     /// The same, until its final ack. A job that was still waiting at the end is timed until then.
     pub completion_latency_us: Latency,
     pub confirm_latency_us: Latency,
+    /// The longest that a producer's channel waited without a confirm, a nack or a commit, over any reconnection.
+    pub longest_stall_us: Option<f64>,
+    /// The longest that a flow's consumers, taken together, went without a new message.
+    pub longest_delivery_gap_us: Option<f64>,
     /// What a target is held against: the p99 to the final ack, with each unfinished job taken as endless.
     /// There is none if over 1% were unfinished, or if no job was timed.
     pub job_p99_us: Option<f64>,
@@ -125,8 +129,17 @@ impl Report {
     /// The figures that add up alike, whether the parts are flows or instances.
     fn sum(scenario: &Scenario, parts: &[&Self], timeline: Vec<Sample>) -> Self {
         let (name, setting) = (scenario.name.clone(), parts[0].setting.clone());
-        let mut sum =
-            Self { name, setting, scenario: scenario.clone(), timeline, valid: true, ..Self::default() };
+        let longest = |of: fn(&Self) -> Option<f64>| parts.iter().copied().filter_map(of).reduce(f64::max);
+        let mut sum = Self {
+            name,
+            setting,
+            scenario: scenario.clone(),
+            timeline,
+            valid: true,
+            longest_stall_us: longest(|part| part.longest_stall_us),
+            longest_delivery_gap_us: longest(|part| part.longest_delivery_gap_us),
+            ..Self::default()
+        };
         for part in parts {
             sum.counts += &part.counts;
             sum.rates += part.rates;

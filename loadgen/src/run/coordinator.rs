@@ -35,8 +35,7 @@ pub(super) fn coordinate<'a>(
             running.push(RunningFlow::spawn(scope, shared)?);
             await_connections(shared, stop)?;
         }
-        let meeting =
-            scenario.has_instances().then(|| await_instances(scenario, &flows[0].endpoints[0], stop));
+        let meeting = scenario.has_instances().then(|| await_instances(scenario, flows[0].endpoints, stop));
         let meeting = meeting.transpose()?;
         let start = clock::now();
         let watch = monitor.map(|monitor| monitor.start(scenario.interval)).transpose()?;

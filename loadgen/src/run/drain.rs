@@ -92,7 +92,7 @@ fn give_up(shared: &Shared, disconnected_for: Nanos, why: &str) -> DrainResult {
     }
     warn_of_doubt(shared, result.unaccounted - owed);
     if disconnected_for >= SECOND && shared.connected.load(Relaxed) == 0 {
-        let reason = Admin::with(&shared.endpoints[0], |_| Ok(())).err();
+        let reason = Admin::with(shared.endpoints, |_| Ok(())).err();
         result.failure = reason.map(|error| format!("the broker went away during the run: {error}"));
     }
     result
@@ -102,7 +102,7 @@ fn give_up(shared: &Shared, disconnected_for: Nanos, why: &str) -> DrainResult {
 fn find_losses(shared: &Shared) -> Option<DrainResult> {
     let asked = clock::now();
     let owing: Vec<_> = shared.outstanding().enumerate().filter(|(_, queue)| queue.owed() > 0).collect();
-    let states = Admin::with(&shared.endpoints[0], |admin| {
+    let states = Admin::with(shared.endpoints, |admin| {
         let find = |&(queue, _): &(usize, _)| shared.topology.find(admin, queue);
         owing.iter().map(find).collect::<Result<Vec<_>, _>>()
     });
@@ -154,7 +154,7 @@ fn warn_of_doubt(shared: &Shared, in_doubt: u64) {
 /// What this instance knows of each queue, with what the broker says is left there.
 pub(super) fn close_accounts(shared: &Shared) -> Vec<QueueAccount> {
     let mut accounts = shared.accounts();
-    let counted = Admin::with(&shared.endpoints[0], |admin| {
+    let counted = Admin::with(shared.endpoints, |admin| {
         for (queue, account) in accounts.iter_mut().enumerate() {
             account.ready = Some(shared.topology.find(admin, queue)?.unwrap_or_default().ready);
         }

@@ -24,6 +24,10 @@ pub(super) struct Measurements {
     pub confirm: Timings,
     /// How late messages were sent through the generator's own fault.
     pub lag: Timings,
+    /// The longest that a channel waited for an answer to its publishes, if any did.
+    pub longest_stall: Option<Nanos>,
+    /// The longest time between two first deliveries of the flow.
+    pub longest_delivery_gap: Option<Nanos>,
     /// The time that each thread spent working.
     pub busy: Vec<Nanos>,
     /// When the broker was known to have read a producer's last message.
@@ -44,6 +48,8 @@ impl Measurements {
             cut_short: Timings::new(),
             confirm: Timings::new(),
             lag: Timings::new(),
+            longest_stall: None,
+            longest_delivery_gap: None,
             busy: vec![0; scenario.threads],
             finished_sending: 0,
             last_handled: 0,
@@ -72,6 +78,8 @@ impl Measurements {
         self.cut_short.add(&mut other.cut_short);
         self.confirm.add(&mut other.confirm);
         self.lag.add(&mut other.lag);
+        self.longest_stall = self.longest_stall.max(other.longest_stall);
+        self.longest_delivery_gap = self.longest_delivery_gap.max(other.longest_delivery_gap);
     }
 }
 

@@ -48,8 +48,8 @@ use crate::{Endpoint, Error, Report, Sample, Scenario};
 
 /// Runs a scenario until it ends or `stop` is set, and prints nothing.
 ///
-/// Connections are spread over the endpoints, and made again whenever they end. `observer` is
-/// called after each interval of the load, with the sum of all flows.
+/// Connections are spread over the endpoints, and made again whenever they end: to the next endpoint,
+/// if theirs has gone away. `observer` is called after each interval of the load, with the sum of all flows.
 pub fn run(
     scenario: &Scenario,
     endpoints: &[Endpoint],
@@ -71,14 +71,13 @@ pub(crate) fn run_loads(
     Report::check_thresholds(scenario)?;
     let layouts = loads.iter().map(Layout::new).collect::<Result<Vec<_>, _>>()?;
     let endpoints: Vec<_> = endpoints.iter().map(Admin::choose_address).collect();
-    let first = endpoints.first().ok_or_else(|| Error::Settings("no broker was given".into()))?;
     let monitor = scenario.broker_metrics.as_deref().map(UsageMonitor::new).transpose()?;
 
     let mut topologies: Vec<_> =
         loads.iter().zip(&layouts).map(|(load, layout)| Topology::new(load, layout)).collect();
-    let declared = Admin::with(first, |admin| {
+    let declared = Admin::with(&endpoints, |admin| {
         topologies.iter_mut().try_for_each(|topology| topology.create(admin, stop))?;
-        Ok(Setting::now(first.to_string(), admin.product()))
+        Ok(Setting::now(admin.endpoint().to_string(), admin.product()))
     });
     let mut result = declared.and_then(|setting| {
         let flows =
@@ -87,7 +86,7 @@ pub(crate) fn run_loads(
         coordinator::coordinate(scenario, &flows, &setting, monitor, stop, observer)
     });
     for topology in topologies.iter().filter(|topology| topology.has_anything_to_remove()) {
-        if let Err(error) = Admin::with(first, |admin| topology.remove(admin)) {
+        if let Err(error) = Admin::with(&endpoints, |admin| topology.remove(admin)) {
             if let Ok(report) = &mut result {
                 report.warnings.push(format!("the run's queues were not removed: {error}"));
             }

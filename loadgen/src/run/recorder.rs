@@ -168,6 +168,8 @@ impl<'a> Recorder<'a> {
             latency_us,
             completion_latency_us: Latency::of_run(measured.completion.histogram()),
             confirm_latency_us: Latency::of_run(measured.confirm.histogram()),
+            longest_stall_us: measured.longest_stall.map(micros),
+            longest_delivery_gap_us: measured.longest_delivery_gap.map(micros),
             job_p99_us,
             valid: limit.is_none() && drained.failure.is_none(),
             meets_target: scenario.is_on_target(job_p99_us),
@@ -182,6 +184,10 @@ impl<'a> Recorder<'a> {
             ..Report::default()
         }
     }
+}
+
+fn micros(time: Nanos) -> f64 {
+    time as f64 / 1e3
 }
 
 fn never_queued(scenario: &Scenario, counts: &Counts) -> u64 {

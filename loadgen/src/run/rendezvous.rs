@@ -13,11 +13,11 @@ use crate::{Endpoint, Error, Scenario};
 /// Returns once all have come. The connection must stay open, or a slower instance would miss this one.
 pub(super) fn await_instances<'a>(
     scenario: &Scenario,
-    endpoint: &'a Endpoint,
+    endpoints: &'a [Endpoint],
     stop: &AtomicBool,
 ) -> Result<Admin<'a>, Error> {
     let queue = &format!("loadgen-instances-{:.50}", scenario.name);
-    let mut admin = Admin::connect(endpoint)?;
+    let mut admin = Admin::connect(endpoints)?;
     admin.call(&QueueDeclare { queue, durable: true, auto_delete: true, ..Default::default() })?;
     admin.call(&BasicConsume { queue, consumer_tag: "0", ..Default::default() })?;
     let deadline = clock::now() + nanos(scenario.instance_timeout);

@@ -1,4 +1,4 @@
-//! A producer's or consumer's connection, made again whenever it ends.
+//! A producer's or consumer's connection, made again whenever it ends, and to the next broker if its own has gone.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,9 +6,9 @@ use leveret_wire::{Method, ReplyCode};
 use mio::Token;
 
 use super::context::{Context, Phase};
+use crate::Error;
 use crate::client::{Connection, Envelope, Event, Options};
 use crate::clock::{self, MILLISECOND, NEVER, Nanos, nanos};
-use crate::{Endpoint, Error};
 
 pub(super) const RETRY_DELAY: Nanos = 200 * MILLISECOND;
 /// A message refused with one of these would be refused on a new connection too.
@@ -64,11 +64,11 @@ impl From<Error> for Disconnect {
 }
 
 /// A session of either role, as its worker sees it.
-pub(super) trait Client {
+pub(super) trait Client<'a> {
     fn notice(&mut self, event: &mio::event::Event);
 
     /// Reads, works and writes once. Returns when to do so again, unless an event comes first.
-    fn turn(&mut self, token: Token, cx: &mut Context) -> Nanos;
+    fn turn(&mut self, token: Token, cx: &mut Context<'a>) -> Nanos;
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,14 +82,17 @@ enum State {
 
 pub(super) struct Session<'a, R> {
     role: R,
-    endpoint: &'a Endpoint,
+    /// The place among the run's endpoints of the one in use, or to be tried next.
+    endpoint: usize,
+    /// How many endpoints in a row have gone away or not answered.
+    endpoints_tried: usize,
     options: Options,
     state: State,
     connection: Option<Connection<'a>>,
 }
 
 impl<'a, R: Role> Session<'a, R> {
-    pub fn new(role: R, name: &str, endpoint: &'a Endpoint, scenario: &crate::Scenario) -> Self {
+    pub fn new(role: R, name: &str, endpoint: usize, scenario: &crate::Scenario) -> Self {
         let options = Options {
             name: format!("{} {name}", scenario.name),
             heartbeat_seconds: scenario.heartbeat.as_secs_f64().ceil() as u16,
@@ -97,10 +100,11 @@ impl<'a, R: Role> Session<'a, R> {
             frame_max: scenario.frame_max,
             reads_stamp_header: scenario.producers.has_own_bodies(),
         };
-        Self { role, endpoint, options, state: State::Offline { retry_at: 0 }, connection: None }
+        let state = State::Offline { retry_at: 0 };
+        Self { role, endpoint, endpoints_tried: 0, options, state, connection: None }
     }
 
-    fn exchange_frames(&mut self, token: Token, cx: &mut Context) -> Result<Nanos, Disconnect> {
+    fn exchange_frames(&mut self, token: Token, cx: &mut Context<'a>) -> Result<Nanos, Disconnect> {
         let Self { role, state, .. } = self;
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -108,7 +112,7 @@ impl<'a, R: Role> Session<'a, R> {
                 *state = State::Handshaking;
                 cx.connections += 1;
                 offline.insert(Connection::connect(
-                    self.endpoint,
+                    &cx.shared.endpoints[self.endpoint],
                     &self.options,
                     &cx.registry,
                     token,
@@ -177,8 +181,12 @@ impl<'a, R: Role> Session<'a, R> {
         if was_online {
             cx.shared.connected.fetch_sub(1, Relaxed);
         }
+        let has_untried = matches!(&reason, Disconnect::Failed(error) if error.is_outage())
+            && self.move_on(was_online, cx.shared.endpoints.len());
         match reason {
-            Disconnect::Failed(error) if cx.phase == Phase::Connecting => drop(cx.shared.failure.set(error)),
+            Disconnect::Failed(error) if cx.phase == Phase::Connecting && !has_untried => {
+                drop(cx.shared.failure.set(error))
+            }
             Disconnect::Failed(Error::Refused { code, text })
                 if R::PUBLISHES && was_online && LASTING_REFUSALS.contains(&code) =>
             {
@@ -192,11 +200,23 @@ impl<'a, R: Role> Session<'a, R> {
             Disconnect::Crash => cx.measured.counts.crashes += 1,
             Disconnect::Failed(_) | Disconnect::Closed => {}
         }
-        let delay =
-            if was_online && cx.phase < Phase::Drain { self.role.restart_delay() } else { RETRY_DELAY };
+        let delay = if has_untried {
+            0
+        } else if was_online && cx.phase < Phase::Drain {
+            self.role.restart_delay()
+        } else {
+            RETRY_DELAY
+        };
         let retry_at = cx.now + delay;
         self.state = State::Offline { retry_at };
         retry_at
+    }
+
+    /// Turns to the next endpoint. Returns false each time that all of them have been tried.
+    fn move_on(&mut self, was_online: bool, endpoints: usize) -> bool {
+        self.endpoint = (self.endpoint + 1) % endpoints;
+        self.endpoints_tried = if was_online { 1 } else { self.endpoints_tried + 1 };
+        !self.endpoints_tried.is_multiple_of(endpoints)
     }
 }
 
@@ -214,14 +234,14 @@ impl State {
     }
 }
 
-impl<R: Role> Client for Session<'_, R> {
+impl<'a, R: Role> Client<'a> for Session<'a, R> {
     fn notice(&mut self, event: &mio::event::Event) {
         if let Some(connection) = &mut self.connection {
             connection.notice(event);
         }
     }
 
-    fn turn(&mut self, token: Token, cx: &mut Context) -> Nanos {
+    fn turn(&mut self, token: Token, cx: &mut Context<'a>) -> Nanos {
         cx.now = clock::now();
         if let State::Offline { retry_at } = &mut self.state {
             self.role.handle_offline(cx);

@@ -34,7 +34,7 @@ pub(super) enum Command {
 }
 
 struct ScheduledClient<'a> {
-    client: Box<dyn Client + 'a>,
+    client: Box<dyn Client<'a> + 'a>,
     /// The earliest entry that it has among the timers.
     wake_at: Nanos,
     is_ready: bool,
@@ -226,10 +226,9 @@ impl<'a> Worker<'a> {
 }
 
 /// Assigns the run's connections to its threads and endpoints, and returns those of one thread.
-fn clients<'a>(shared: &'a Shared<'a>, thread: usize) -> Vec<Box<dyn Client + 'a>> {
+fn clients<'a>(shared: &'a Shared<'a>, thread: usize) -> Vec<Box<dyn Client<'a> + 'a>> {
     let scenario = shared.scenario;
-    let mut endpoints = (0..)
-        .map(|n| (n % scenario.threads == thread).then(|| &shared.endpoints[n % shared.endpoints.len()]));
+    let mut endpoints = (0..).map(|n| (n % scenario.threads == thread).then_some(n % shared.endpoints.len()));
     let mut clients: Vec<Box<dyn Client>> = Vec::new();
     let mut first_channel = 0;
     for (group, settings) in scenario.consumers.iter().enumerate() {

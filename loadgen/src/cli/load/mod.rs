@@ -32,7 +32,7 @@ struct RunFlags {
     /// The broker
     #[arg(short = 'h', long, default_value = "amqp://localhost")]
     uri: String,
-    /// Several brokers of one cluster, to spread the connections over
+    /// The nodes of one cluster. Connections are spread over them, and move on from one that goes away
     #[arg(short = 'H', long, value_delimiter = ',')]
     uris: Vec<String>,
     /// A scenario file, or the name of a built-in one

@@ -32,6 +32,7 @@ pub fn of_run(report: &Report) -> Summary {
             totals(report),
             Table::new(["Consumers", "completed a second"], groups),
             latencies(report),
+            stalls(report),
             Table::new(["Broker", "used"], usage.into_iter().flatten()),
         ],
     }
@@ -216,6 +217,13 @@ fn totals(report: &Report) -> Table {
     let totals = totals.filter(|(name, total)| *total > 0 || always.contains(name));
     let rows = totals.map(|(name, total)| [name.replace('_', " "), count(total as f64), rate_of(name)]);
     Table::new(["Messages", "total", "a second"], rows)
+}
+
+fn stalls(report: &Report) -> Table {
+    let waits =
+        [("with no confirm", report.longest_stall_us), ("with no delivery", report.longest_delivery_gap_us)];
+    let rows = waits.into_iter().filter_map(|(name, wait)| Some([name.into(), micros(wait?)]));
+    Table::new(["Longest stall", "lasted"], rows)
 }
 
 fn latencies(report: &Report) -> Table {

@@ -147,7 +147,9 @@ impl DeliveryChecker {
         }
         // Under load, a message that only loops is no progress.
         if fresh > 0 || (cx.phase >= Phase::Drain && !self.arrived.is_empty()) {
-            shared.last_own_arrival.store(cx.now, Relaxed);
+            let previous = shared.last_own_arrival.swap(cx.now, Relaxed);
+            let gap = cx.now.checked_sub(previous).filter(|_| previous > 0 && fresh > 0);
+            cx.measured.longest_delivery_gap = cx.measured.longest_delivery_gap.max(gap);
             shared.last_arrival.store(cx.now, Relaxed);
             cx.made_room = true;
         }

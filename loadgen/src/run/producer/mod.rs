@@ -59,6 +59,8 @@ struct Channel<'a> {
     unroutable: BTreeSet<(usize, u64)>,
     /// When the broker last answered, or was first given something to answer.
     last_answer: Nanos,
+    /// Since when an answer has been awaited. Unlike `last_answer`, it outlasts the connection.
+    stalled_since: Option<Nanos>,
     /// When the broker last held the channel up. Lateness from before then is not the generator's.
     held_until: Nanos,
 }
@@ -87,6 +89,7 @@ impl<'a> Producer<'a> {
                 confirms: Confirms::default(),
                 unroutable: BTreeSet::new(),
                 last_answer: 0,
+                stalled_since: None,
                 held_until: 0,
             }
         };
@@ -198,6 +201,7 @@ impl Channel<'_> {
             {
                 write_method(out, self.number, &TxCommit {});
                 (self.stage, self.last_answer, self.held_until) = (Stage::Committing, cx.now, NEVER);
+                self.stalled_since.get_or_insert(cx.now);
             } else if self.remaining == 0 && open == 0 {
                 write_method(out, self.number, &BasicQos::default());
                 self.stage = Stage::Flushing;
@@ -206,8 +210,7 @@ impl Channel<'_> {
         if self.stage == Stage::Committing || (self.settings.confirm.is_some() && self.confirms.len() > 0) {
             let deadline = self.last_answer + nanos(self.settings.confirm_timeout);
             if cx.now >= deadline {
-                let timeout = self.settings.confirm_timeout;
-                return Err(Error::System(format!("the broker confirmed nothing for {timeout:?}")));
+                return Err(Error::Unconfirmed(self.settings.confirm_timeout));
             }
             next = next.min(deadline);
         }
@@ -269,6 +272,7 @@ impl Channel<'_> {
             self.remaining -= sent;
             cx.measured.counts.sent += sent;
             cx.measured.lag.record(lag, sent);
+            self.stalled_since = self.stalled_since.or(self.settings.confirm.and(Some(now)));
         }
         let is_held = due <= now && (sent == allowed || cx.awaits_room || buffer == 0);
         self.held_until = if is_held { NEVER } else { self.held_until.min(now) };
@@ -325,6 +329,13 @@ impl Channel<'_> {
                 writer.accepted.all.insert(sequence..sequence + 1);
             }
         });
+        self.end_stall(cx);
+        self.stalled_since = (self.confirms.len() > 0).then_some(cx.now);
+    }
+
+    fn end_stall(&mut self, cx: &mut Context) {
+        let waited = self.stalled_since.take().and_then(|since| cx.now.checked_sub(since));
+        cx.measured.longest_stall = cx.measured.longest_stall.max(waited);
     }
 
     fn handle_return(&mut self, stamp: Stamp, cx: &Context) {
@@ -350,6 +361,9 @@ impl Channel<'_> {
         self.unroutable.clear();
         if !self.awaits_answers() {
             self.writers.iter_mut().for_each(|writer| writer.accepted.in_doubt = writer.accepted.all.clone());
+        } else if cx.phase == Phase::Load && self.remaining > 0 {
+            // The next message waits for a connection from when it falls due.
+            self.stalled_since = self.stalled_since.or(Some(self.next_due(cx).max(cx.now)));
         }
         if cx.phase > Phase::Load {
             self.count_unsent(cx);
@@ -359,6 +373,7 @@ impl Channel<'_> {
 
     fn finish(&mut self, cx: &mut Context) {
         self.stage = Stage::Finished;
+        self.end_stall(cx);
         cx.measured.finished_sending = cx.now;
         for StreamWriter { stream, accepted, .. } in &mut self.writers {
             cx.shared.accepted[stream.route].lock()[stream.source as usize] = std::mem::take(accepted);

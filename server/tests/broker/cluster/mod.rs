@@ -3,6 +3,7 @@
 mod commands;
 mod faults;
 mod forming;
+mod namespaces;
 mod partitions;
 mod settings;
 mod strangers;

@@ -1,75 +1,15 @@
-//! Nodes in network namespaces of their own, cut off from each other with nftables.
-//!
-//! Each test runs itself again in a new user, network and mount namespace, so it leaves the machine's network alone.
-
-use std::net::{Ipv4Addr, SocketAddr};
-use std::process::Command;
-use std::{env, thread};
+//! What clients of classic queues see when nodes are cut off from each other.
 
 use leveret_wire::method::QueueDeclare;
 use serde_json::json;
 
+use super::namespaces::{NODES, cut, reconnect, with_cluster};
 use super::{drain_when_back, is_confirmed, ready_in};
-use crate::support::{Amqp, Cluster, assert_contains, persistent, run, wait_until};
-
-const INSIDE: &str = "TEST_IS_IN_ITS_NAMESPACES";
-const NODES: [usize; 3] = [0, 1, 2];
-
-fn host(node: usize) -> Ipv4Addr {
-    Ipv4Addr::new(10, 0, 0, node as u8 + 1)
-}
-
-#[track_caller]
-fn shell(script: &str) {
-    run(Command::new("sh").args(["-ec", script])).success();
-}
-
-/// The test's own clients are on the bridge, where no rule applies to them.
-fn with_cluster(test: fn(&mut Cluster)) {
-    if env::var_os(INSIDE).is_none() {
-        let mut again = Command::new("unshare");
-        again.args(["--map-root-user", "--net", "--mount"]).arg(env::current_exe().unwrap());
-        again.args(["--ignored", "--exact", thread::current().name().unwrap()]).env(INSIDE, "1");
-        let finished = run(again.env("PATH", env::var("PATH").unwrap() + ":/usr/sbin"));
-        assert_eq!(finished.code, Some(0), "\n{}{}", finished.stdout, finished.stderr);
-        return assert_contains(&finished.stdout, " 1 passed");
-    }
-    shell(
-        "mount -t tmpfs none /run
-         ip link add switch up type bridge
-         ip address add 10.0.0.254/24 dev switch",
-    );
-    let addresses = NODES.map(|node| SocketAddr::from((host(node), 25672)));
-    let mut cluster = Cluster::prepare_at(addresses.into(), &[]);
-    for node in NODES {
-        let host = host(node);
-        shell(&format!(
-            "ip netns add node{node}
-             ip link add port{node} up master switch type veth peer name eth0 netns node{node}
-             ip -n node{node} address add {host}/24 dev eth0
-             ip -n node{node} link set eth0 up
-             ip -n node{node} link set lo up
-             ip netns exec node{node} nft 'add table inet cut; add chain inet cut in {{ type filter hook input priority 0; }}'"
-        ));
-        let any_port = format!("{host}:0");
-        cluster.set_flags(node, &["--amqp", &any_port, "--http", &any_port, "--loopback-users", "none"]);
-        cluster[node].set_wrapper(&["ip", "netns", "exec", &format!("node{node}")]);
-    }
-    cluster.start_all();
-    test(&mut cluster);
-}
-
-/// From now on, whatever `from` sends to `to` is dropped.
-fn cut(from: usize, to: usize) {
-    shell(&format!("ip netns exec node{to} nft add rule inet cut in ip saddr {} drop", host(from)));
-}
+use crate::support::{Amqp, Cluster, persistent, wait_until};
 
 fn heal(cluster: &Cluster) {
-    NODES.iter().for_each(|node| shell(&format!("ip netns exec node{node} nft flush chain inet cut in")));
-    for node in cluster.iter() {
-        node.wait_for_members("a b c");
-        wait_until("the node to serve", || node.is_ready());
-    }
+    reconnect();
+    cluster.wait_until_all_serve();
 }
 
 fn leader(cluster: &Cluster) -> usize {

@@ -23,6 +23,7 @@ fn a_broker_frozen_for_a_second_has_a_p99_near_that_second() {
             }
         });
     assert!((0.85e6..3e6).contains(&report.latency_us.p99), "{:?}", report.latency_us);
+    assert!(report.longest_stall_us > Some(0.85e6) && report.longest_delivery_gap_us > Some(0.85e6));
     assert_eq!((report.counts.sent + report.counts.unsent, faults(&report)), (1600, [0; 5]));
 }
 

@@ -7,6 +7,7 @@ mod consumers;
 mod flows;
 mod instances;
 mod monitoring;
+mod nodes;
 mod perftest;
 mod proxy;
 mod storage;

@@ -66,6 +66,15 @@ impl Cluster {
         self.iter_mut().for_each(Leveret::spawn);
         self.iter_mut().for_each(Leveret::wait_until_ready);
     }
+
+    /// Waits until each of the three founders serves clients, and finds the others running.
+    #[track_caller]
+    pub fn wait_until_all_serve(&self) {
+        for node in self.iter() {
+            node.wait_for_members("a b c");
+            wait_until("the node to serve", || node.is_ready());
+        }
+    }
 }
 
 /// A node keeps its address over a restart, so it cannot be given port 0.
