@@ -21,7 +21,7 @@ use fastrand::Rng;
 use leveret_core::types::Time;
 
 use self::client::rogue::Rogue;
-use self::history::History;
+use self::history::{History, NodeIndex};
 use self::plan::SeedPlan;
 use self::trace::Trace;
 
@@ -94,6 +94,20 @@ impl Env {
     /// Whether what a client hears now may be the work of an outage. Its socket may have stalled since.
     fn may_hear_of_outage(&self) -> bool {
         self.now <= self.history.outages.end() + plan::LONGEST_STALL && self.history.outages.end() > Time(0)
+    }
+
+    /// The same for an outage that does not spare `node`.
+    fn may_hear_of_outage_on(&self, node: NodeIndex) -> bool {
+        let since = Time(self.now.0.saturating_sub(plan::LONGEST_STALL.as_nanos() as u64));
+        self.history.outages.next_to_hit(node, since) <= self.now
+    }
+
+    /// Whether a client of `node` may hear now that an outage has kept it from this queue.
+    fn may_hear_of_absence(&self, queue: plan::QueueIndex, node: NodeIndex) -> bool {
+        match self.plan.queues[queue].is_replicated {
+            true => self.may_hear_of_outage_on(node),
+            false => self.may_hear_of_outage(),
+        }
     }
 
     fn some_of(&mut self, longest: Duration) -> Duration {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use leveret_wire::{ArrayBuf, Properties, TableBuf, Value};
 
 use crate::history::{Addressing, ChannelIndex, Death, MessageIndex, Publish, PublishStatus};
-use crate::plan::{Feature, Lifetime, QueueSet, SeedPlan};
+use crate::plan::{Feature, QueueSet, SeedPlan};
 use crate::{Env, pick};
 
 pub const DELAYED_EXCHANGE: &str = "later";
@@ -116,7 +116,7 @@ fn draw_route(env: &mut Env) -> Addressing {
         Addressing::Copied { to, copy, blind: env.rng.bool() }
     } else if env.tries(Feature::Delays, 4) && env.plan.queues[to].is_stable() {
         Addressing::Delayed(to, env.plan.tick * env.rng.u32(1..20))
-    } else if env.tries(Feature::NonDurableExchange, 3) && env.plan.queues[to].lifetime == Lifetime::Durable {
+    } else if env.tries(Feature::NonDurableExchange, 3) && env.plan.queues[to].is_permanent() {
         Addressing::NonDurable(to)
     } else {
         Addressing::Queue(to)

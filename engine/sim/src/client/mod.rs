@@ -14,6 +14,7 @@ use leveret_wire::{ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Tab
 use self::actions::ACTIONS;
 use self::channel::{Arrival, ClientChannel, PublishMode};
 use self::rogue::Rogue;
+use crate::history::NodeIndex;
 use crate::plan::{Feature, Lifetime, QueueIndex, QueueSet};
 use crate::{Env, pick, pick_weighted};
 
@@ -56,6 +57,7 @@ pub struct SimClient {
     pub heartbeat: u16,
     /// The broker has been given a reason to close this connection.
     pub evicted: bool,
+    node: NodeIndex,
     phase: ClientPhase,
     frame_max: usize,
     input: Vec<u8>,
@@ -73,7 +75,7 @@ pub struct SimClient {
 }
 
 impl SimClient {
-    pub fn connect(behaviour: Behaviour, env: &mut Env) -> Self {
+    pub fn connect(node: NodeIndex, behaviour: Behaviour, env: &mut Env) -> Self {
         let weights = ACTIONS.iter().map(|&(weight, feature, _)| {
             let allowed = feature.is_none_or(|feature| env.plan.has(feature));
             weight * pick(&mut env.rng, &[1, 4, 4, 12]) * u32::from(allowed)
@@ -87,6 +89,7 @@ impl SimClient {
             heartbeat: env.tries(Feature::Heartbeats, 2).into(),
             evicted: rogue.is_some(),
             rogue,
+            node,
             phase: ClientPhase::Opening,
             frame_max: pick(&mut env.rng, &[8192, 131_072]),
             input: Vec::new(),
@@ -136,7 +139,13 @@ impl SimClient {
             () if env.tries(Feature::Unconfirmed, 3) => PublishMode::Plain,
             () => PublishMode::Confirming,
         };
-        self.channels.entry(number).or_insert(ClientChannel::open(number, self.frame_max, mode, env))
+        self.channels.entry(number).or_insert(ClientChannel::open(
+            self.node,
+            number,
+            self.frame_max,
+            mode,
+            env,
+        ))
     }
 
     fn flush(&mut self) {
@@ -330,7 +339,7 @@ impl SimClient {
                 self.phase = ClientPhase::Closed
             }
             (_, Method::ConnectionClose(close))
-                if (self.evicted || env.may_hear_of_outage()) && close.reply_code == 320
+                if (self.evicted || env.may_hear_of_outage_on(self.node)) && close.reply_code == 320
                     || self.rogue.is_some() =>
             {
                 self.phase = ClientPhase::Closed;

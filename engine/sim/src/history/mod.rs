@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use leveret_core::types::Time;
 
-pub use self::outages::{NodeIndex, NodeStop, Outages};
+pub use self::outages::{NodeIndex, NodeStop, Outages, Victims};
 use crate::plan::{Feature, QueueIndex, QueueSet, SeedPlan};
 
 pub type MessageIndex = usize;
@@ -60,7 +60,8 @@ impl History {
     /// Whether what the broker had done by `at` was surely on disk when that boot ended, or it has not ended.
     pub fn is_saved(&self, at: Time, boot: Boot, plan: &SeedPlan) -> bool {
         let synced = at + WRITTEN_WITHIN * 2 + (plan.lag() + plan.disk_delay) * 4;
-        let disk_is_sound = !plan.has(Feature::FullDisk) && !plan.has(Feature::FailedSyncs);
+        let may_hang = plan.has(Feature::HungDisks) && self.outages.overlap(at, synced);
+        let disk_is_sound = !plan.has(Feature::FullDisk) && !plan.has(Feature::FailedSyncs) && !may_hang;
         let keeps = |cause, stopped| cause == RestartCause::CleanStop || disk_is_sound && synced < stopped;
         self.restarts.get(boot).is_none_or(|restart| keeps(restart.cause, restart.at))
             && self.outages.stops_since(at).all(|stop| keeps(stop.cause, stop.at))
@@ -111,6 +112,12 @@ pub struct Publish {
 impl Publish {
     pub fn is_delayed(&self) -> bool {
         matches!(self.route, Addressing::Delayed(..))
+    }
+
+    /// Whether all that must take the message before its confirm is replicated.
+    pub fn is_replicated(&self, plan: &SeedPlan) -> bool {
+        let is_replicated = |queue: QueueIndex| plan.queues[queue].is_replicated;
+        self.is_delayed() && crate::plan::REPLICATES || self.targets.iter().all(is_replicated)
     }
 }
 
@@ -190,6 +197,7 @@ pub enum Disposition {
 
 #[derive(Debug)]
 pub struct ChannelSpan {
+    pub node: NodeIndex,
     pub boot: Boot,
     /// When the client sent the last request that was answered. The channel was surely still open then.
     pub open_at: Time,
@@ -250,4 +258,13 @@ pub enum RestartCause {
     PowerCut,
     /// In a cluster, a crash after which the data directory is empty.
     Wipe,
+    /// In a cluster, a crash after which the node is no longer a member.
+    Removal,
+}
+
+impl RestartCause {
+    /// Whether what only this node had is gone.
+    pub fn loses_data(self) -> bool {
+        matches!(self, Self::Wipe | Self::Removal)
+    }
 }

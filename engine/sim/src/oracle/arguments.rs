@@ -19,6 +19,8 @@ impl QueueOracle<'_> {
                     && !self.had_outage(pair[0].earliest, pair[1].seen)
                 {
                     self.check_return(pair[0], pair[1]);
+                } else if self.queue.is_replicated && !self.may_be_from_old_leader(pair[1]) {
+                    self.check_return_in_outage(pair[0], pair[1]);
                 }
             }
         }
@@ -30,15 +32,17 @@ impl QueueOracle<'_> {
     fn check_timing(&self, delivery: &SeenDelivery) {
         let (publish, id) = (self.publish(delivery), &[delivery.message]);
         let ttl = self.queue.ttl_of(publish);
-        let expired = ttl.is_some_and(|ttl| self.arrived(publish) + ttl < delivery.earliest);
+        let error = self.clock_error(publish, delivery.seen);
+        let expired = ttl.is_some_and(|ttl| self.arrived(publish) + ttl + error < delivery.earliest);
         self.require(!expired, "an expired message was delivered", id);
-        let early = matches!(publish.route, Addressing::Delayed(_, delay) if delivery.seen < publish.released + delay);
+        let early = matches!(publish.route, Addressing::Delayed(_, delay) if delivery.seen + error < publish.released + delay);
         self.require(!early, "a delayed message came early", id);
         let over = self.queue.delivery_limit.is_some_and(|limit| delivery.returns > limit);
         self.require(!over, "a message was delivered beyond its limit", id);
         if let Some(timeout) = self.queue.consumer_timeout.filter(|_| self.queue.is_stable()) {
             let due = delivery.seen + timeout + self.plan.lag() + TIMER_SLACK;
-            let stopping = self.stop_time(delivery.channel);
+            let stopping =
+                self.stop_time(delivery.channel).min(self.history.outages.next_start(delivery.earliest));
             self.require(
                 self.held_until(delivery).min(stopping) <= due,
                 "a consumer outlived its timeout",
@@ -82,6 +86,18 @@ impl QueueOracle<'_> {
                 self.deliveries.iter().skip_while(|it| !std::ptr::eq(**it, after)).skip(1).any(shared);
             let isolated = after.already_held == 0 && !joined;
             self.require(isolated || after.consumer.is_none(), "a suspect was not isolated", id);
+        }
+    }
+
+    /// A failover forgets no return that was committed, and no wait for a retry.
+    fn check_return_in_outage(&self, before: &SeenDelivery, after: &SeenDelivery) {
+        let (id, refused) = (&[before.message], self.settled_as(Disposition::Requeue, before).is_some());
+        let counted = after.returns >= before.returns + u32::from(refused);
+        self.require(counted, "a failover forgot a return", id);
+        if let Some(first) = self.queue.retry.filter(|_| refused) {
+            let least = first * (1 << before.returns.min(2)) / 2;
+            let waited = self.held_until(before) + least <= after.seen + self.plan.clock_error();
+            self.require(waited, "a failover cut a retry's wait short", id);
         }
     }
 

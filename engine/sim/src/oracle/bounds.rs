@@ -36,10 +36,32 @@ impl QueueOracle<'_> {
         self.history.outages.overlap(from, to)
     }
 
-    /// The stops of nodes that may have had the message for this queue. Any node may be the one that delays it.
+    /// The start of the first outage that may have parted the delivery's consumer from the queue.
+    pub(super) fn cut_off_at(&self, delivery: &SeenDelivery) -> Time {
+        let (outages, node) = (&self.history.outages, self.history.channels[delivery.channel].node);
+        match self.queue.is_replicated {
+            true => outages.next_to_hit(node, delivery.earliest),
+            false => outages.next_start(delivery.earliest),
+        }
+    }
+
+    /// Whether a leader may have handed this out that did not yet know that it had been replaced.
+    pub(super) fn may_be_from_old_leader(&self, delivery: &SeenDelivery) -> bool {
+        self.queue.is_replicated && self.cut_off_at(delivery) <= delivery.seen
+    }
+
+    /// How far the clock that judged the message by then may have been from the one that stamped it.
+    pub(super) fn clock_error(&self, publish: &Publish, by: Time) -> Duration {
+        if self.had_outage(publish.sent, by) { self.plan.clock_error() } else { Duration::ZERO }
+    }
+
+    /// The stops of nodes that may have had the only copy of the message for this queue.
     pub(super) fn stops_of_home(&self, publish: &Publish) -> impl Iterator<Item = &NodeStop> {
         let stops = self.history.outages.stops_since(publish.sent);
-        stops.filter(|stop| publish.is_delayed() || self.history.homes.contains(&(self.index, stop.node)))
+        stops.filter(|stop| {
+            publish.is_delayed() && !crate::plan::REPLICATES
+                || !self.queue.is_replicated && self.history.homes.contains(&(self.index, stop.node))
+        })
     }
 
     fn repaired(&self, from: ChannelIndex, to: ChannelIndex) -> bool {
@@ -54,7 +76,14 @@ impl QueueOracle<'_> {
     /// Whether the broker still knew, when it served channel `later`, what it had done by `at` for `channel`.
     pub(super) fn remembers(&self, at: Time, channel: ChannelIndex, later: ChannelIndex) -> bool {
         self.boot(channel) == self.boot(later) && !self.plan.is_cluster()
+            || self.queue.is_replicated && self.stays_in_touch(channel, at)
             || self.history.is_saved(at, self.boot(channel), self.plan)
+    }
+
+    /// Whether what the channel's node knew at `at` has surely been committed since.
+    fn stays_in_touch(&self, channel: ChannelIndex, at: Time) -> bool {
+        let (outages, node) = (&self.history.outages, self.history.channels[channel].node);
+        outages.surely_done(at, self.plan.time_to_commit()) < outages.next_to_hit(node, at)
     }
 
     /// Whether the broker itself sent the message to this queue, as a dead letter or after a delay.
@@ -97,15 +126,19 @@ impl QueueOracle<'_> {
     pub(super) fn held_until(&self, delivery: &SeenDelivery) -> Time {
         let settled = delivery.settlement.map_or(NEVER, |settlement| settlement.sent);
         let overdue = self.queue.ack_deadline.map_or(NEVER, |deadline| delivery.earliest + deadline);
-        let cut_off = self.history.outages.next_start(delivery.earliest);
-        self.history.channels[delivery.channel].open_at.min(settled).min(overdue).min(cut_off)
+        self.history.channels[delivery.channel]
+            .open_at
+            .min(settled)
+            .min(overdue)
+            .min(self.cut_off_at(delivery))
     }
 
     /// When the delivery had surely been settled in this way, if it ever surely was.
     pub(super) fn settled_as(&self, outcome: Disposition, delivery: &SeenDelivery) -> Option<Time> {
         let settlement = delivery.settlement.filter(|it| it.outcome == outcome)?;
-        let reached_queue = settlement.handled? + self.plan.lag();
-        if self.had_outage(delivery.earliest, reached_queue) {
+        let takes = if self.queue.is_replicated { self.plan.time_to_commit() } else { self.plan.lag() };
+        let reached_queue = self.history.outages.surely_done(settlement.handled?, takes);
+        if self.cut_off_at(delivery) <= reached_queue {
             return None;
         }
         let deadline = self.queue.ack_deadline.filter(|_| !delivery.auto_ack);
@@ -144,7 +177,10 @@ impl QueueOracle<'_> {
             Death::Rejected => {
                 deliveries.iter().any(|it| self.may_be_settled_as(Disposition::Reject, it, by))
             }
-            Death::Expired => self.queue.ttl_of(publish).is_some_and(|ttl| publish.released + ttl <= by),
+            Death::Expired => {
+                let by = by + self.clock_error(publish, by);
+                self.queue.ttl_of(publish).is_some_and(|ttl| publish.released + ttl <= by)
+            }
             Death::Overflowed if !self.queue.is_limited() => false,
             Death::Overflowed => match self.queue.overflow {
                 Overflow::DropHead => true,

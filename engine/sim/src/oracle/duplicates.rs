@@ -44,17 +44,21 @@ impl QueueOracle<'_> {
 
     /// Checks two deliveries of a message that the queue was given only once.
     fn check_same_copy(&self, first: &SeenDelivery, second: &SeenDelivery) {
-        let (id, ordered) = (&[first.message], self.precedes(first, second));
+        let id = &[first.message];
+        let ordered = self.precedes(first, second) && !self.may_be_from_old_leader(second);
         let overlapped =
             second.seen < self.held_until(first) && (ordered || second.seen < self.held_until(second));
         self.require(!overlapped, "a message was held twice", id);
 
-        let is_final = |outcome| {
-            let settled = self.settled_as(outcome, first);
-            ordered && settled.is_some_and(|at| self.remembers(at, first.channel, second.channel))
+        let is_final = |delivery: &SeenDelivery, outcome| {
+            let settled = self.settled_as(outcome, delivery);
+            settled.is_some_and(|at| self.remembers(at, delivery.channel, second.channel))
         };
-        self.require(!is_final(Disposition::Ack), "an acked message came back", id);
-        self.require(!is_final(Disposition::Reject), "a rejected message came back", id);
+        let [acked, rejected] = [Disposition::Ack, Disposition::Reject].map(|it| is_final(first, it));
+        self.require(!(ordered && acked), "an acked message came back", id);
+        self.require(!(ordered && rejected), "a rejected message came back", id);
+        // This needs no order, which an outage often hides.
+        self.require(!(acked && is_final(second, Disposition::Ack)), "two acks of one message counted", id);
     }
 
     /// The first delivery that any client saw is flagged, so there must be room for an earlier one.

@@ -47,7 +47,8 @@ impl QueueOracle<'_> {
         let (history, publish) = (self.history, &self.history.messages[id]);
         let published = self.boot(publish.channel);
         // A delayed exchange keeps only persistent messages over a restart, whichever queue they are for.
-        let restarted = published < history.boot() || self.stops_of_home(publish).next().is_some();
+        let restarted =
+            published < history.boot() || history.outages.stops_since(publish.sent).next().is_some();
         let may_be_lost_in_delay = publish.is_delayed() && !publish.persistent && restarted;
         let confirmed = matches!(publish.status, PublishStatus::Confirmed(_))
             && publish.promised.contains(self.index)
@@ -55,7 +56,9 @@ impl QueueOracle<'_> {
             && !may_be_lost_in_delay;
 
         let delivered = self.deliveries_of(id).iter().map(|it| (it.seen, self.boot(it.channel)));
-        let delivered = delivered.filter(|&(at, boot)| history.is_saved(at, boot, self.plan));
+        // A replicated queue delivers only what a majority has synced.
+        let delivered =
+            delivered.filter(|&(at, boot)| self.queue.is_replicated || history.is_saved(at, boot, self.plan));
         let rejected = source.and_then(|source| source.surely_sent_letter(id, self));
         [confirmed.then_some(published), delivered.map(|(_, boot)| boot).max(), rejected].into_iter().max()?
     }
@@ -107,9 +110,9 @@ impl QueueOracle<'_> {
             || self.may_have_auto_acked_unseen(publish)
     }
 
-    /// A queue lives on one node, and has no more to rely on than that node's memory and disk.
+    /// A queue that is not replicated has no more to rely on than one node's memory and disk.
     fn may_have_gone_with_home(&self, publish: &Publish) -> bool {
-        self.stops_of_home(publish).any(|stop| !self.queue.keeps(publish) || stop.cause == RestartCause::Wipe)
+        self.stops_of_home(publish).any(|stop| !self.queue.keeps(publish) || stop.cause.loses_data())
             || self.queue.goes_with_its_node && self.had_outage(publish.sent, NEVER)
     }
 

@@ -63,9 +63,16 @@ impl QueueOracle<'_> {
         self.require(!refused, "a nacked message was kept", id);
         let wiped = self.history.wipes.iter().any(|wipe| {
             // A purge spares unacked messages, and a crash can undo it.
-            let may_be_undone =
-                || self.crashed(wipe.channel, delivery.channel) || self.had_outage(wipe.sent, delivery.seen);
+            let may_be_undone = || {
+                self.crashed(wipe.channel, delivery.channel)
+                    || !self.queue.is_replicated && self.had_outage(wipe.sent, delivery.seen)
+            };
+            // A node may lack a queue that another already uses, for as long as its declare is unanswered.
+            let is_known = !self.plan.is_cluster()
+                || self.history.outages.surely_done(self.arrived(publish), self.plan.time_to_commit())
+                    < wipe.sent;
             wipe.queue == self.index
+                && (is_known || !wipe.deletes)
                 && self.arrived(publish) < wipe.sent
                 && wipe.done.is_some_and(|done| done < delivery.earliest)
                 && (wipe.deletes || !delivery.redelivered && !may_be_undone())

@@ -11,6 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use leveret_core::store::StoreSettings;
 
+use self::cluster::ClusterPlan;
 pub use self::queue::{Lifetime, QueueIndex, QueuePlan, QueueSet};
 use crate::pick;
 
@@ -19,10 +20,13 @@ const CROWD_OF_QUEUES: usize = 12;
 /// How long a client's socket may stall.
 pub const LONGEST_STALL: Duration = Duration::from_secs(3);
 
+/// Whether a cluster replicates its quorum queues and delayed messages.
+pub const REPLICATES: bool = false;
+
 macro_rules! features {
-    ($($feature:ident)*; $($of_cluster:ident)*) => {
+    ($($feature:ident)*; $($of_cluster:ident)*; $($never_drawn:ident)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Feature { $($feature,)* $($of_cluster,)* }
+        pub enum Feature { $($feature,)* $($of_cluster,)* $($never_drawn,)* }
         const FEATURES: &[Feature] = &[$(Feature::$feature,)*];
         const CLUSTER_FEATURES: &[Feature] = &[$(Feature::$of_cluster,)*];
     };
@@ -40,7 +44,10 @@ features! {
     // What goes wrong.
     ShortIo Stalls Disconnects Evictions Alarms FullDisk Kills PowerLoss FailedSyncs BitFlips CleanStops;
     // What only a cluster has.
-    NewKeys ClockSkew Partitions OneWayPartitions PartialPartitions BrokenLinks SlowLinks Pauses Blackouts Wipes
+    NewKeys ClockSkew ClockSteps Partitions OneWayPartitions PartialPartitions BrokenLinks SlowLinks Pauses HungDisks
+    NodeCrashes Blackouts Wipes FounderWithMessages Joins Removals;
+    // What a plan switches on by other means than chance.
+    OnlyQuorum
 }
 
 /// A group of features that some promise needs all at once, and that chance would seldom draw together.
@@ -66,7 +73,9 @@ impl Focus {
 pub struct SeedPlan {
     focus: Option<Focus>,
     features: Vec<Feature>,
+    /// How many there are at first.
     pub nodes: usize,
+    pub cluster: ClusterPlan,
     pub queues: Vec<QueuePlan>,
     /// Routing keys that clients bind during the run.
     pub new_keys: Vec<String>,
@@ -77,8 +86,6 @@ pub struct SeedPlan {
     pub volume: usize,
     /// One action in so many is followed by a fault.
     pub fault_odds: u32,
-    /// One action in so many is followed by a fault that only a cluster has.
-    pub cluster_fault_odds: u32,
     /// The longest that a link, a socket or a shard's next turn takes.
     pub hop: Duration,
     /// The longest that the disk takes to start a request.
@@ -117,7 +124,7 @@ impl SeedPlan {
             nodes: 1,
             queues: Vec::new(),
             new_keys: Vec::new(),
-            cluster_fault_odds: 0,
+            cluster: ClusterPlan::default(),
             clients: rng.usize(1..=5),
             actions: rng.u32(100..900),
             volume: disk_capacity as usize / 5,
@@ -165,6 +172,12 @@ impl SeedPlan {
     /// The longest from a queue's doing something to a socket's hearing of it, or the other way round.
     pub fn lag(&self) -> Duration {
         self.hop * if self.is_cluster() { 16 } else { 6 }
+    }
+
+    /// The longest from a socket's being read to a replicated queue's having committed what came, in a whole cluster.
+    pub fn time_to_commit(&self) -> Duration {
+        let for_room = if self.has(Feature::FullDisk) { LONGEST_STALL } else { Duration::ZERO };
+        (self.lag() + self.disk_delay * 4) * 3 + for_room
     }
 
     /// The longest that one dead letter can hold up the next. Short of memory, letters go one at a time, and each

@@ -56,9 +56,10 @@ pub enum Lifetime {
 pub struct QueuePlan {
     pub name: String,
     pub lifetime: Lifetime,
-    /// It is not durable, and its node may go while clients on other nodes stay.
+    /// It is not durable or its node may be removed, so it may go while clients on other nodes stay.
     pub goes_with_its_node: bool,
     pub quorum: bool,
+    pub is_replicated: bool,
     pub in_fanout: bool,
     /// No client takes a message from it before the last drain.
     pub unread: bool,
@@ -92,7 +93,7 @@ impl SeedPlan {
         let ticks = |rng: &mut Rng, least: u32| self.tick * rng.u32(least..=10);
         let index = self.queues.len();
         let in_focus = index == 0 && self.focus == Some(Focus::AtLeastOnce);
-        let quorum = in_focus || has(Quorum);
+        let quorum = in_focus || self.has(OnlyQuorum) || has(Quorum);
         let lifetimes = [
             Lifetime::Deleted,
             Lifetime::Deleted,
@@ -142,7 +143,7 @@ impl SeedPlan {
         let mut target = QueuePlan {
             name: format!("q{}", source + 1),
             source: Some(source),
-            quorum: self.has(Feature::Quorum) && rng.bool(),
+            quorum: self.has(Feature::OnlyQuorum) || self.has(Feature::Quorum) && rng.bool(),
             unread: self.has(Feature::Backlogs) && rng.u8(..4) == 0,
             overflow: Overflow::RejectPublish,
             ..QueuePlan::default()
@@ -166,6 +167,11 @@ impl QueuePlan {
     /// Whether it is there for any connection that has declared it.
     pub fn is_stable(&self) -> bool {
         matches!(self.lifetime, Lifetime::Durable | Lifetime::Transient) && !self.goes_with_its_node
+    }
+
+    /// Whether it is still there, with its bindings, after any restart.
+    pub fn is_permanent(&self) -> bool {
+        self.lifetime == Lifetime::Durable && !self.goes_with_its_node
     }
 
     pub fn is_durable(&self) -> bool {

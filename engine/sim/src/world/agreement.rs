@@ -6,7 +6,6 @@ use leveret_core::topology::Topology;
 use leveret_core::types::ClusterId;
 
 use super::World;
-use super::restart::name_of;
 use crate::history::NodeIndex;
 
 #[derive(Default)]
@@ -18,6 +17,7 @@ pub struct Agreement {
 
 impl World {
     pub(super) fn check_topology(&mut self, node: NodeIndex, topology: &Topology) {
+        self.note_homes(node, topology);
         let Some(cluster) = topology.cluster_id() else { return };
         let first = *self.agreement.cluster.get_or_insert(cluster);
         assert_eq!(cluster, first, "node {node} is in a second cluster");
@@ -26,33 +26,15 @@ impl World {
         self.env.trace(format_args!("node {node} has version {version}"));
         let agreed = self.agreement.versions.entry(version).or_insert_with(|| own.clone());
         assert_eq!(&own, agreed, "node {node} has another topology at version {version}");
+    }
 
+    fn note_homes(&mut self, node: NodeIndex, topology: &Topology) {
         let Some(vhost) = topology.vhost("/") else { return };
         for (index, plan) in self.env.plan.queues.iter().enumerate() {
             if vhost.queue(&plan.name).is_some_and(|queue| queue.is_local) {
                 self.env.history.homes.insert((index, node));
             }
         }
-    }
-
-    /// Outside an outage, every node must run, hold its lease and know the same members.
-    pub(super) fn assert_whole(&self) {
-        if !self.env.plan.is_cluster() {
-            return;
-        }
-        let expected = Vec::from_iter(self.nodes().map(|node| (name_of(node), true)));
-        for node in self.nodes() {
-            assert!(self.brokers.is_running(node), "node {node} has not started");
-            let status = self.brokers[node].control.cluster_status();
-            let status = status.unwrap_or_else(|| panic!("node {node} is no member"));
-            let mut members = Vec::from_iter(status.members.iter().map(|it| (it.name.clone(), it.running)));
-            members.sort_unstable();
-            assert!(status.serving && members == expected, "node {node} has not recovered: {status:?}");
-        }
-    }
-
-    pub(super) fn wait_for_recovery(&mut self) {
-        while self.step_by(self.env.history.outages.end()) {}
     }
 }
 

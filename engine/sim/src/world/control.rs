@@ -18,6 +18,7 @@ impl World {
     }
 
     pub(super) fn commit(&mut self, node: NodeIndex, writes: Vec<RecordWrite>) {
+        self.last_disk_use = self.env.now;
         self.machines[node].save(writes);
         self.brokers[node].control.committed();
         self.run_control(node);
@@ -47,7 +48,14 @@ impl World {
     pub(super) fn run_control(&mut self, node: NodeIndex) {
         let (now, control) = (self.now(node), &mut self.brokers[node].control);
         control.turn(now);
-        assert_eq!(control.failure(), None, "node {node} gives up");
+        if let Some(failure) = control.failure() {
+            assert!(!self.members.contains(&node), "node {node} gives up: {failure}");
+            return self.retire(node);
+        }
+        assert!(
+            self.members.contains(&node) || !control.is_serving(),
+            "node {node} serves after its removal"
+        );
         if let Some(writes) = control.poll_commit() {
             self.later(node, self.env.plan.disk_delay, ProcessStep::Commit(writes));
         }

@@ -22,6 +22,7 @@ const FAULTS: &[Feature] = &[
 impl World {
     pub(super) fn inject_fault(&mut self, node: NodeIndex) {
         let (fault, tick) = (pick(&mut self.env.rng, FAULTS), self.env.plan.tick);
+        let is_spared = self.sole_victim().is_some_and(|victim| victim != node);
         let victim = self
             .env
             .rng
@@ -30,7 +31,7 @@ impl World {
         self.env.trace(format_args!("{fault:?}, near {}", socket.client.name()));
         // Each stop of a node starts an outage, and the oracle learns most between outages.
         let ends_process = matches!(fault, Kills | PowerLoss | FailedSyncs | CleanStops);
-        if ends_process && self.env.plan.is_cluster() && self.env.rng.bool() {
+        if ends_process && self.env.plan.is_cluster() && (is_spared || self.env.rng.bool()) {
             return;
         }
         let rng = &mut self.env.rng;
@@ -42,6 +43,7 @@ impl World {
                     socket.read_stall = socket.write_stall;
                 }
                 socket.has_stalled = true;
+                self.stalls_end = self.stalls_end.max(socket.write_stall);
             }
             Disconnects => {
                 socket.broken = true;

@@ -16,13 +16,15 @@ pub struct Machine {
     records: BTreeMap<Vec<u8>, TopologyRecord>,
     /// A broker has run here outside a cluster.
     pub holds_data: bool,
+    /// The disk starts no request before this.
+    pub hung_until: Time,
     pub clock: NodeClock,
 }
 
 impl Machine {
     pub fn new(disk: SimDisk, records: impl IntoIterator<Item = TopologyRecord>) -> Self {
         let records = records.into_iter().map(|record| (record.key(), record)).collect();
-        Self { disk, records, holds_data: false, clock: NodeClock::default() }
+        Self { disk, records, holds_data: false, hung_until: Time(0), clock: NodeClock::default() }
     }
 
     pub fn records(&self) -> impl Iterator<Item = TopologyRecord> {
@@ -44,17 +46,24 @@ impl Machine {
 pub struct NodeClock {
     started: Time,
     paused: Duration,
-    /// How far the machine's wall clock is ahead.
+    /// How far the machine's clock was ahead when the process started.
     ahead: Duration,
+    /// How far it is ahead now.
+    system_ahead: Duration,
 }
 
 impl NodeClock {
     pub fn ahead_by(ahead: Duration) -> Self {
-        Self { ahead, ..Self::default() }
+        Self { ahead, system_ahead: ahead, ..Self::default() }
+    }
+
+    /// Sets the machine's clock. A process that runs sees that only as skew, and the next one starts from it.
+    pub fn set(&mut self, ahead: Duration) {
+        self.system_ahead = ahead;
     }
 
     pub fn restart(&mut self, at: Time) {
-        (self.started, self.paused) = (at, Duration::ZERO);
+        (self.started, self.paused, self.ahead) = (at, Duration::ZERO, self.system_ahead);
     }
 
     pub fn add_pause(&mut self, pause: Duration) {
@@ -63,7 +72,8 @@ impl NodeClock {
 
     pub fn read(&self, world: Time) -> Now {
         let time = Time(0) + world.since(self.started + self.paused);
-        Now { time, wall: WallTime(EPOCH + world.0) + self.ahead, paused: self.paused, skew: 0 }
+        let skew = self.system_ahead.as_nanos() as i64 - self.ahead.as_nanos() as i64;
+        Now { time, wall: WallTime(EPOCH + world.0) + self.ahead, paused: self.paused, skew }
     }
 
     /// When the node's clock will show `time`, unless the node is paused before then.

@@ -9,15 +9,16 @@ mod broker;
 mod control;
 mod faults;
 mod machine;
+mod members;
 mod network;
 mod operator;
 mod outages;
+mod recovery;
 mod restart;
 mod schedule;
 mod socket;
 mod stop;
 
-use std::ops::Range;
 use std::time::Duration;
 
 use leveret_core::types::{Now, Time};
@@ -27,6 +28,7 @@ use self::agreement::Agreement;
 use self::broker::Brokers;
 use self::machine::Machine;
 use self::network::Network;
+use self::recovery::Recovery;
 use self::schedule::{ProcessStep, StepQueue, WorldStep};
 use crate::client::{Behaviour, SimClient};
 use crate::history::{NEVER, NodeIndex};
@@ -35,21 +37,30 @@ use crate::{Coverage, Env, oracle};
 
 /// Longer than any stall, delay or pause between retries.
 const QUIET: Duration = Duration::from_secs(5);
-/// A run that takes more for each node is going round in circles.
+/// Longer than a whole cluster takes to answer, with neither a socket nor a disk in use.
+const BRIEFLY: Duration = Duration::from_millis(200);
+/// A run that takes more is going round in circles.
 const MAX_STEPS: u64 = 3_000_000;
+/// How many machines a run may come to have.
+const MAX_NODES: usize = 6;
 
 struct World {
     env: Env,
     schedule: StepQueue,
     machines: Vec<Machine>,
+    /// The nodes that the operator means to run, in order.
+    members: Vec<NodeIndex>,
     brokers: Brokers,
     network: Network,
     agreement: Agreement,
+    recovery: Recovery,
     /// How many more things the clients may do. Faults stop when this reaches zero.
     actions_left: u32,
     /// When a socket last carried more than heartbeats.
     last_traffic: Time,
     last_disk_use: Time,
+    /// When the last stall of a client's socket ends.
+    stalls_end: Time,
     steps: u64,
 }
 
@@ -58,21 +69,24 @@ pub fn run(env: Env) -> Env {
     let mut world = World {
         schedule: StepQueue::default(),
         machines: Vec::new(),
-        brokers: Brokers::new(env.plan.nodes),
+        members: Vec::new(),
+        brokers: Brokers::new(MAX_NODES),
         network: Network::default(),
         agreement: Agreement::default(),
+        recovery: Recovery::default(),
         actions_left: env.plan.actions,
         last_traffic: env.now,
         last_disk_use: env.now,
+        stalls_end: env.now,
         steps: 0,
         env,
     };
     if world.env.plan.is_cluster() {
-        world.form_cluster()
+        world.form_cluster();
     } else {
-        world.start_alone()
+        world.start_alone();
+        world.start_clients();
     }
-    world.start_clients();
     world.run_with_faults();
     world.run_without_faults();
     world.drain();
@@ -85,6 +99,7 @@ pub fn run(env: Env) -> Env {
     }
     world.check_for_leaks();
     world.env.coverage.insert("steps", world.steps);
+    world.env.coverage.insert("seconds", world.env.now.since(Time(0)).as_secs());
     world.machines.iter().for_each(|machine| world.env.trace.data(&machine.disk));
     world.env
 }
@@ -121,7 +136,7 @@ impl World {
     }
 
     fn stop_cleanly(&mut self) {
-        self.nodes().for_each(|node| self.begin_stop(node));
+        self.running().into_iter().for_each(|node| self.begin_stop(node));
         self.wait_for_quiet();
         assert!(self.brokers.iter().all(|it| it.stop.is_none()), "the broker never stopped");
     }
@@ -149,12 +164,12 @@ impl World {
             client.assert_answered();
             client.probe(env);
         });
-        self.wait_for_quiet();
+        self.wait_for_answers();
         self.each_client(|client, env| {
             client.assert_answered();
             client.close_drained(env);
         });
-        self.wait_for_quiet();
+        self.wait_for_answers();
         let sockets = self.brokers.iter().flat_map(|broker| broker.sockets.values());
         let open = sockets.filter(|socket| !socket.client.is_closed());
         let stuck: Vec<_> = open.map(|socket| socket.client.name()).collect();
@@ -172,7 +187,7 @@ impl World {
             while self.step_by(NEVER) {}
         }
         assert!(!has_sockets(self), "the broker never let go of a client that did not hang up");
-        for node in self.nodes() {
+        for node in self.running() {
             self.assert_queues_are_empty(node);
             let broker = &self.brokers[node];
             // The shards of a cluster keep their sessions with other nodes until they stop.
@@ -205,10 +220,21 @@ impl World {
     }
 
     fn quiet_since(&self) -> Time {
-        self.last_traffic.max(self.env.history.outages.end())
+        let stalls_end = if self.env.plan.cluster.is_brisk { self.stalls_end } else { Time(0) };
+        self.last_traffic.max(self.env.history.outages.end()).max(stalls_end)
     }
 
     fn wait_for_quiet(&mut self) {
+        // The broker tries again within a second, and a queue's longest wait is a retry's.
+        let needed = Duration::from_secs(1) + BRIEFLY + self.env.plan.tick * 40;
+        self.wait_for_silence(if self.env.plan.cluster.is_brisk { needed } else { QUIET });
+    }
+
+    fn wait_for_answers(&mut self) {
+        self.wait_for_silence(if self.env.plan.cluster.is_brisk { BRIEFLY } else { QUIET });
+    }
+
+    fn wait_for_silence(&mut self, silence: Duration) {
         // A slow disk can take long over messages that only expire. A cluster is slow to simulate while it idles, so
         // there the wait ends early once the disks are idle. Letters that wait for a full queue may never let them be.
         let (plan, messages) = (&self.env.plan, self.env.history.messages.len() as u32);
@@ -217,7 +243,7 @@ impl World {
         let is_cluster = plan.is_cluster();
         let end = |world: &Self| {
             let (since, latest) = (world.quiet_since(), world.quiet_since() + for_disk);
-            (if is_cluster { world.last_disk_use.clamp(since, latest) } else { latest }) + QUIET
+            (if is_cluster { world.last_disk_use.clamp(since, latest) } else { latest }) + silence
         };
         self.last_traffic = self.env.now;
         while self.step_by(end(self)) {}
@@ -235,19 +261,20 @@ impl World {
     /// Returns false if nothing is to happen by `limit`.
     fn step_by(&mut self, limit: Time) -> bool {
         let Some((at, step)) = self.schedule.next_by(limit) else { return false };
-        if (self.env.now..at).contains(&self.env.history.outages.end()) {
-            self.assert_whole();
-        }
         self.env.now = at;
         self.env.trace.data((at.0, std::mem::discriminant(&step)));
         self.steps += 1;
-        assert!(self.steps < MAX_STEPS * self.machines.len() as u64, "the run does not end");
+        assert!(self.steps < MAX_STEPS, "the run does not end");
         let faulty = self.actions_left > 0;
         match step {
             WorldStep::Process(node, step) => self.run_process(node, step),
             WorldStep::Connect if faulty => self.connect(Behaviour::Random),
             WorldStep::Policy if faulty => self.change_policy(),
-            WorldStep::Connect | WorldStep::Policy => {}
+            WorldStep::ClusterFault if faulty => self.inject_cluster_fault(),
+            WorldStep::Connect | WorldStep::Policy | WorldStep::ClusterFault => {}
+            WorldStep::LookForRecovery => self.look_for_recovery(),
+            WorldStep::Remove(node) => self.ask_for_removal(node),
+            WorldStep::Retire(node) => self.retire(node),
             WorldStep::MakeRoom(node) => self.machines[node].disk.make_room(),
             WorldStep::Start(node, cause) => _ = self.start(node, cause),
             WorldStep::Resume(node) => self.resume(node),
@@ -263,6 +290,10 @@ impl World {
         }
         if let Some(pause) = &mut self.brokers[node].pause {
             return pause.held.push(step);
+        }
+        let hung_until = self.machines[node].hung_until;
+        if self.env.now < hung_until && matches!(step, ProcessStep::Disk(..) | ProcessStep::Commit(_)) {
+            return self.at(node, hung_until, step);
         }
         self.env.trace.data((node, std::mem::discriminant(&step)));
         match step {
@@ -297,17 +328,14 @@ impl World {
         }
     }
 
-    fn nodes(&self) -> Range<NodeIndex> {
-        0..self.env.plan.nodes
-    }
-
     fn running(&self) -> Vec<NodeIndex> {
-        self.nodes().filter(|&node| self.brokers.is_running(node)).collect()
+        self.members.iter().copied().filter(|&node| self.brokers.is_running(node)).collect()
     }
 
     /// A node at random, of those that would take a client.
     fn any_open_node(&mut self) -> Option<NodeIndex> {
-        let open = Vec::from_iter(self.nodes().filter(|&node| self.brokers.takes_clients(node)));
+        let open =
+            Vec::from_iter(self.members.iter().copied().filter(|&node| self.brokers.takes_clients(node)));
         if open.len() > 1 { self.env.rng.choice(open) } else { open.first().copied() }
     }
 

@@ -12,14 +12,15 @@ use leveret_core::types::{ShardId, Time};
 
 use super::World;
 use super::schedule::{ProcessStep, WorldStep};
-use crate::history::NodeIndex;
+use crate::history::{NodeIndex, Victims};
 use crate::pick;
-use crate::plan::Feature;
 
 /// How much a stream takes in that cannot be delivered for now.
 const BUFFER: usize = 64 << 10;
 /// How long a packet that was lost may take to be sent again.
 const RETRANSMIT: Duration = Duration::from_millis(500);
+/// A stream that stalls for no longer, or breaks and can be dialled again as soon, costs no client its queue.
+const UNNOTICED: Duration = Duration::from_millis(20);
 
 pub type StreamId = u64;
 
@@ -64,6 +65,8 @@ pub struct Network {
     sockets: BTreeMap<StreamEnd, Socket>,
     by_link: BTreeMap<(NodeIndex, LinkOwner, LinkId), StreamEnd>,
     last_stream: StreamId,
+    /// When an end of a stream was last closed.
+    last_break: Time,
     /// Until when nothing gets from the first node to the second.
     cuts: BTreeMap<(NodeIndex, NodeIndex), Time>,
 }
@@ -76,6 +79,10 @@ impl Network {
     pub fn cut(&mut self, from: NodeIndex, to: NodeIndex, until: Time) {
         let cut = self.cuts.entry((from, to)).or_default();
         *cut = until.max(*cut);
+    }
+
+    pub fn last_break(&self) -> Time {
+        self.last_break
     }
 
     fn cut_until(&self, from: NodeIndex, to: NodeIndex) -> Time {
@@ -119,7 +126,8 @@ impl World {
     }
 
     fn dial(&mut self, node: NodeIndex, owner: LinkOwner, link: LinkId, address: &str) {
-        let target = self.nodes().find(|&node| *address_of(node) == *address).expect("an unknown address");
+        let target =
+            (0..self.machines.len()).find(|&node| *address_of(node) == *address).expect("an unknown address");
         self.network.last_stream += 1;
         let end = StreamEnd { stream: self.network.last_stream, dialled: true };
         for (end, node) in [(end, node), (end.far(), target)] {
@@ -261,6 +269,7 @@ impl World {
     }
 
     fn close_stream(&mut self, end: StreamEnd) {
+        self.network.last_break = self.env.now;
         self.network.detach(end);
         self.end_stream(end.far());
     }
@@ -282,14 +291,18 @@ impl World {
         }
     }
 
-    /// Holds up one stream in either direction or both, and may break it. Returns how long that lasts at most.
-    pub(super) fn disrupt_stream(&mut self) -> Duration {
+    /// Holds up one stream in either direction or both, and may break it.
+    pub(super) fn disrupt_stream(&mut self, breaks: bool) {
         let streams = Vec::from_iter(self.network.by_link.values().copied());
-        let Some(end) = self.env.rng.choice(streams) else { return Duration::ZERO };
-        let breaks = self.env.tries(Feature::BrokenLinks, 1) && !self.env.tries(Feature::SlowLinks, 2);
+        let Some(end) = self.env.rng.choice(streams) else { return };
         let mut longest = Duration::ZERO;
         for end in [end, end.far()] {
-            let stall = Duration::from_millis(pick(&mut self.env.rng, &[0, 0, 20, 800, 7000]));
+            let may_be_long = !self.env.plan.cluster.spares_majority && self.env.one_in(3);
+            let stall = if may_be_long {
+                self.draw_length()
+            } else {
+                pick(&mut self.env.rng, &[Duration::ZERO, UNNOTICED])
+            };
             longest = longest.max(stall);
             let socket = self.network.socket(end);
             socket.stalled_until = socket.stalled_until.max(self.env.now + stall);
@@ -300,6 +313,6 @@ impl World {
         }
         self.env.trace(format_args!("stream {} is held up for {longest:?}; broken: {breaks}", end.stream));
         self.env.count(if breaks { "broken links" } else { "slow links" });
-        longest
+        self.note_fault(longest, if longest <= UNNOTICED { Victims::None } else { Victims::Several });
     }
 }

@@ -6,14 +6,15 @@ use leveret_core::types::Time;
 
 use super::World;
 use super::schedule::{ProcessStep, WorldStep};
-use crate::history::{NodeIndex, RestartCause};
-use crate::pick;
+use crate::history::{NodeIndex, RestartCause, Victims};
 use crate::plan::Feature::{self, *};
 
-const FAULTS: &[Feature] =
-    &[Partitions, OneWayPartitions, PartialPartitions, BrokenLinks, SlowLinks, Pauses, Blackouts, Wipes];
-/// How long a fault lasts at most, in milliseconds. Between them they pass each of a cluster's timeouts.
-const LENGTHS: [u64; 6] = [50, 1000, 4000, 8000, 13_000, 22_000];
+/// A fault that is listed more than once is drawn more often.
+#[rustfmt::skip]
+const FAULTS: &[Feature] = &[
+    Partitions, Partitions, OneWayPartitions, PartialPartitions, BrokenLinks, SlowLinks, Pauses, HungDisks,
+    NodeCrashes, NodeCrashes, Blackouts, ClockSteps, Wipes, Joins, Removals,
+];
 /// The engine's clock takes a shorter gap for running time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -27,49 +28,93 @@ pub struct Pause {
 
 impl World {
     pub(super) fn draw_length(&mut self) -> Duration {
-        let longest = Duration::from_millis(pick(&mut self.env.rng, &LENGTHS));
-        longest / 2 + self.env.some_of(longest / 2)
+        self.env.plan.cluster.draw_fault_length(&mut self.env.rng)
+    }
+
+    /// The only node that the next fault may hit, if the plan leaves no choice.
+    pub(super) fn sole_victim(&self) -> Option<NodeIndex> {
+        match self.env.history.outages.victims(self.env.now) {
+            Victims::One(node) if self.env.plan.cluster.spares_majority => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Starts an outage, or draws out the one that is under way.
+    pub(super) fn note_fault(&mut self, lasts: Duration, victims: Victims) {
+        let can_spare = match victims {
+            Victims::One(_) if self.env.history.outages.victims(self.env.now) == victims => true,
+            Victims::One(_) => self.members.len() > 2 && !self.recovery.lacks_a_copy,
+            Victims::None | Victims::Several => true,
+        };
+        let victims = if can_spare { victims } else { Victims::Several };
+        self.env.history.outages.add(self.env.now, lasts, victims);
+        self.await_recovery();
     }
 
     pub(super) fn inject_cluster_fault(&mut self) {
-        let faults = Vec::from_iter(FAULTS.iter().filter(|&&fault| self.env.plan.has(fault)));
-        let Some(&fault) = self.env.rng.choice(faults) else { return };
-        let (mut nodes, mut lasts) = (Vec::from_iter(self.nodes()), self.draw_length());
+        let spares_majority = self.env.plan.cluster.spares_majority;
+        let faults = FAULTS.iter().copied().filter(|&fault| self.env.plan.has(fault));
+        let faults = faults
+            .filter(|fault| !spares_majority || !matches!(fault, PartialPartitions | SlowLinks | Blackouts));
+        let Some(fault) = self.env.rng.choice(Vec::from_iter(faults)) else { return };
+        let (mut nodes, lasts) = (self.members.clone(), self.draw_length());
         self.env.rng.shuffle(&mut nodes);
+        if let Some(victim) = self.sole_victim() {
+            let Some(place) = nodes.iter().position(|&node| node == victim) else { return };
+            nodes.swap(0, place);
+        }
         self.env.trace(format_args!("{fault:?} for {lasts:?}, of {nodes:?}"));
-        let (minority, rest) = nodes.split_at(self.env.rng.usize(1..=nodes.len() / 2));
+        let (node, most) = (nodes[0], if spares_majority { 1 } else { nodes.len() / 2 });
+        let (minority, rest) = nodes.split_at(self.env.rng.usize(1..=most));
+        let victims = if minority.len() == 1 { Victims::One(node) } else { Victims::Several };
         match fault {
             Partitions => {
                 self.cut(minority, rest, lasts);
                 self.cut(rest, minority, lasts);
+                self.note_fault(lasts, victims);
                 self.env.count("partitions");
             }
             OneWayPartitions => {
                 let (from, to) = if self.env.rng.bool() { (minority, rest) } else { (rest, minority) };
                 self.cut(from, to, lasts);
+                self.note_fault(lasts, victims);
                 self.env.count("one-way partitions");
             }
             PartialPartitions => {
-                self.cut(&minority[..1], &rest[..1], lasts);
-                self.cut(&rest[..1], &minority[..1], lasts);
+                self.cut(&[node], &rest[..1], lasts);
+                self.cut(&rest[..1], &[node], lasts);
+                self.note_fault(lasts, Victims::Several);
                 self.env.count("partial partitions");
             }
-            BrokenLinks | SlowLinks => lasts = self.disrupt_stream(),
-            Pauses => self.pause(nodes[0], lasts),
+            BrokenLinks | SlowLinks => self.disrupt_stream(fault == BrokenLinks),
+            Pauses => self.pause(node, lasts),
+            HungDisks => {
+                self.machines[node].hung_until = self.machines[node].hung_until.max(self.env.now + lasts);
+                self.note_fault(lasts, Victims::One(node));
+                self.env.count("hung disks");
+            }
+            NodeCrashes if self.brokers.is_running(node) => {
+                let cause = if self.env.rng.bool() { RestartCause::Crash } else { RestartCause::PowerCut };
+                self.env.count("crashes");
+                self.restart(node, cause);
+            }
+            NodeCrashes => {}
             Blackouts => {
                 self.env.count("blackouts");
-                return self
-                    .running()
-                    .into_iter()
-                    .for_each(|node| self.restart(node, RestartCause::PowerCut));
+                self.running().into_iter().for_each(|node| self.restart(node, RestartCause::PowerCut));
             }
-            Wipes => return self.wipe(nodes[0]),
+            ClockSteps => {
+                self.machines[node].clock.set(self.env.some_of(self.env.plan.clock_error()));
+                self.env.count("clock steps");
+            }
+            Wipes => self.wipe(node),
+            Joins => self.add_member(),
+            Removals => self.remove_member(node),
             _ => unreachable!("{fault:?} is not a cluster's fault"),
         }
-        self.env.history.outages.add(self.env.now, lasts);
     }
 
-    fn cut(&mut self, senders: &[NodeIndex], receivers: &[NodeIndex], lasts: Duration) {
+    pub(super) fn cut(&mut self, senders: &[NodeIndex], receivers: &[NodeIndex], lasts: Duration) {
         for &from in senders {
             receivers.iter().for_each(|&to| self.network.cut(from, to, self.env.now + lasts));
         }
@@ -81,6 +126,7 @@ impl World {
             let (since, until) = (self.env.now, self.env.now + lasts);
             self.brokers[node].pause = Some(Pause { since, until, held: Vec::new() });
             self.schedule.add(until, WorldStep::Resume(node));
+            self.note_fault(lasts, Victims::One(node));
         }
     }
 
@@ -102,17 +148,6 @@ impl World {
         held.into_iter().for_each(|step| self.run_process(node, step));
         if self.brokers.is_running(node) {
             self.reset_timers(node);
-        }
-    }
-
-    /// A cluster survives the loss of a minority's disks, so the last wiped node must have been replaced first.
-    fn wipe(&mut self, node: NodeIndex) {
-        let outages = &self.env.history.outages;
-        let is_replacing =
-            outages.stops_since(outages.next_start(self.env.now)).any(|it| it.cause == RestartCause::Wipe);
-        if self.machines.len() > 2 && !is_replacing && self.brokers.is_running(node) {
-            self.env.count("wipes");
-            self.restart(node, RestartCause::Wipe);
         }
     }
 }

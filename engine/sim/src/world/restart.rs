@@ -11,13 +11,11 @@ use super::broker::SimBroker;
 use super::machine::{Machine, NodeClock};
 use super::network::address_of;
 use super::schedule::{ProcessStep, WorldStep};
-use super::{World, operator};
+use super::{MAX_NODES, World, operator};
 use crate::disk::SimDisk;
-use crate::history::{NodeIndex, NodeStop, Restart, RestartCause};
+use crate::history::{NodeIndex, NodeStop, Restart, RestartCause, Victims};
+use crate::pick;
 use crate::plan::Feature::*;
-
-/// How far apart the founders of a cluster start, and how far apart their wall clocks may be.
-const SPREAD: Duration = Duration::from_secs(2);
 
 pub fn name_of(node: NodeIndex) -> Arc<str> {
     format!("node{node}").into()
@@ -27,43 +25,26 @@ impl World {
     pub(super) fn start_alone(&mut self) {
         let machine = self.new_machine(true);
         self.machines.push(machine);
+        self.members.push(0);
         let (topology, stores) = self.recover(0).expect("an empty disk is in order");
         self.launch(0, topology, stores);
     }
 
-    /// Starts the founders in any order. One of them may have run alone before.
-    pub(super) fn form_cluster(&mut self) {
-        let veteran =
-            (self.env.plan.has(Rogues) || self.env.rng.bool()).then(|| self.env.rng.usize(self.nodes()));
-        for node in self.nodes() {
-            let machine = self.new_machine(veteran == Some(node));
-            self.machines.push(machine);
-            self.after(SPREAD, WorldStep::Start(node, RestartCause::CleanStop));
-        }
-        self.env.history.outages.add(self.env.now, SPREAD);
-        // Founding must survive a crash at any step too.
-        while self.env.tries(Kills, 2) {
-            let until = self.within(SPREAD);
-            while self.step_by(until) {}
-            if let Some(node) = self.env.rng.choice(self.running()) {
-                self.crash(node);
-            }
-        }
-        self.wait_for_recovery();
-    }
-
-    fn new_machine(&mut self, holds_data: bool) -> Machine {
+    pub(super) fn new_machine(&mut self, holds_data: bool) -> Machine {
         let disk = SimDisk::new(self.env.rng.u64(..), self.env.plan.disk_capacity);
         let more = operator::rogue_records().into_iter().filter(|_| holds_data);
         let mut machine = Machine::new(disk, TopologyRecord::initial([0; 4]).into_iter().chain(more));
         machine.holds_data = holds_data;
         if self.env.plan.has(ClockSkew) {
-            machine.clock = NodeClock::ahead_by(self.env.some_of(SPREAD));
+            machine.clock = NodeClock::ahead_by(self.env.some_of(self.env.plan.clock_error()));
         }
         machine
     }
 
     pub(super) fn restart(&mut self, node: NodeIndex, cause: RestartCause) {
+        if !self.members.contains(&node) {
+            return self.retire(node);
+        }
         self.env.trace(format_args!("node {node} restarts after a {cause:?}"));
         let (broker, ended) = (&self.brokers[node], self.env.now);
         let at = broker.stop.as_ref().map_or(ended, |stop| stop.since);
@@ -81,7 +62,7 @@ impl World {
     }
 
     /// Returns how many clients were connected.
-    fn end_process(&mut self, node: NodeIndex) -> usize {
+    pub(super) fn end_process(&mut self, node: NodeIndex) -> usize {
         let broker = self.brokers.take(node);
         let held = broker.pause.into_iter().flat_map(|pause| pause.held);
         // A commit that was under way is made whole or not at all.
@@ -107,8 +88,16 @@ impl World {
             self.machines[node] = self.new_machine(false);
         }
         let away = self.draw_length();
-        self.schedule.add(self.env.now + away, WorldStep::Start(node, cause));
-        self.env.history.outages.add(self.env.now, away);
+        if silently {
+            self.cut(&[node], &Vec::from_iter(0..MAX_NODES), away);
+        }
+        let next = if cause == RestartCause::Removal {
+            WorldStep::Remove(node)
+        } else {
+            WorldStep::Start(node, cause)
+        };
+        self.schedule.add(self.env.now + away, next);
+        self.note_fault(away, Victims::One(node));
         self.env.history.outages.stops.push(stop);
         (0..clients).for_each(|_| self.after(self.env.plan.tick, WorldStep::Connect));
     }
@@ -164,9 +153,10 @@ impl World {
     }
 
     /// Starts from what the disk holds, with a new number of shards each time.
-    fn recover(&mut self, node: NodeIndex) -> Result<(Topology, Vec<Store>), StoreError> {
+    pub(super) fn recover(&mut self, node: NodeIndex) -> Result<(Topology, Vec<Store>), StoreError> {
         let (machine, env) = (&self.machines[node], &mut self.env);
-        let shards = env.rng.usize(1..=if env.plan.is_cluster() { 3 } else { 4 });
+        let shards =
+            if env.plan.is_cluster() { pick(&mut env.rng, &[1, 1, 2, 2, 3]) } else { env.rng.usize(1..=4) };
         let topology = Topology::restore(machine.records(), shards).expect("the records are in order");
         let mut queues: Vec<_> =
             topology.queues().map(|queue| (queue.address.id, queue.address.shard)).collect();
@@ -182,14 +172,14 @@ impl World {
         Ok((topology, stores))
     }
 
-    fn launch(&mut self, node: NodeIndex, topology: Topology, stores: Vec<Store>) {
+    pub(super) fn launch(&mut self, node: NodeIndex, topology: Topology, stores: Vec<Store>) {
         let (topology, seed) = (Arc::new(topology), self.env.rng.u64(..));
-        let control = if self.env.plan.is_cluster() {
+        let control = if self.is_clustered() {
             self.machines[node].clock.restart(self.env.now);
             let settings = ClusterSettings {
                 name: name_of(node),
                 address: address_of(node),
-                peers: self.nodes().map(address_of).collect(),
+                peers: self.members.iter().copied().map(address_of).collect(),
                 holds_data: self.machines[node].holds_data,
                 seed: std::array::from_fn(|_| self.env.rng.u8(..)),
             };

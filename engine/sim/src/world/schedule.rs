@@ -1,12 +1,14 @@
 //! What is to happen, in order of time.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use leveret_core::control::Call;
 use leveret_core::store::DiskRequest;
 use leveret_core::topology::RecordWrite;
 use leveret_core::types::{ConnectionId, Now, ShardId, Time};
 use leveret_core::{Event, Shard};
+use slab::Slab;
 
 use super::network::{StreamEnd, StreamId};
 use crate::history::{NodeIndex, RestartCause};
@@ -16,6 +18,12 @@ pub enum WorldStep {
     Connect,
     Policy,
     MakeRoom(NodeIndex),
+    ClusterFault,
+    LookForRecovery,
+    /// An operator asks the cluster to forget the node.
+    Remove(NodeIndex),
+    /// An operator ends the process of a node that has been removed.
+    Retire(NodeIndex),
     Start(NodeIndex, RestartCause),
     /// The node's pause is over.
     Resume(NodeIndex),
@@ -63,7 +71,8 @@ pub enum LinkEnd {
 #[derive(Default)]
 pub struct StepQueue {
     /// Steps at the same time keep the order in which they were added.
-    steps: BTreeMap<(Time, u64), WorldStep>,
+    order: BinaryHeap<Reverse<(Time, u64, usize)>>,
+    steps: Slab<WorldStep>,
     added: u64,
     /// When the last thing sent on each link arrives.
     links: BTreeMap<(NodeIndex, LinkEnd, LinkEnd), Time>,
@@ -72,7 +81,7 @@ pub struct StepQueue {
 impl StepQueue {
     pub fn add(&mut self, at: Time, step: WorldStep) {
         self.added += 1;
-        self.steps.insert((at, self.added), step);
+        self.order.push(Reverse((at, self.added, self.steps.insert(step))));
     }
 
     /// Adds a step that travels on a link. It arrives later than `at` if it would overtake an earlier one.
@@ -83,12 +92,13 @@ impl StepQueue {
     }
 
     pub fn next_by(&mut self, limit: Time) -> Option<(Time, WorldStep)> {
-        let ((at, _), step) = self.steps.first_entry().filter(|entry| entry.key().0 <= limit)?.remove_entry();
-        Some((at, step))
+        let &Reverse((at, _, key)) = self.order.peek().filter(|Reverse((at, ..))| *at <= limit)?;
+        self.order.pop();
+        Some((at, self.steps.remove(key)))
     }
 
     pub fn steps_of(&self, node: NodeIndex) -> impl Iterator<Item = &ProcessStep> {
-        self.steps.values().filter_map(move |step| match step {
+        self.steps.iter().filter_map(move |(_, step)| match step {
             WorldStep::Process(owner, step) if *owner == node => Some(step),
             _ => None,
         })
@@ -96,12 +106,14 @@ impl StepQueue {
 
     pub fn take_steps_of(&mut self, node: NodeIndex) -> Vec<ProcessStep> {
         self.links.retain(|&(owner, ..), _| owner != node);
-        let taken =
-            self.steps.extract_if(.., |_, step| matches!(step, WorldStep::Process(it, _) if *it == node));
-        let steps = taken.filter_map(|(_, step)| match step {
-            WorldStep::Process(_, step) => Some(step),
-            _ => None,
+        let mut taken = Vec::new();
+        self.order.retain(|&Reverse((.., key))| {
+            let is_own = matches!(self.steps[key], WorldStep::Process(owner, _) if owner == node);
+            if is_own && let WorldStep::Process(_, step) = self.steps.remove(key) {
+                taken.push(step);
+            }
+            !is_own
         });
-        steps.collect()
+        taken
     }
 }

@@ -17,8 +17,6 @@ use crate::pick;
 use crate::plan::Feature;
 
 const READ_BUFFER: usize = 64 << 10;
-/// How long a client waits in an outage, now and then, so that some of the run's actions are left for its end.
-const OUTAGE_PACE: Duration = Duration::from_secs(4);
 
 pub struct SimSocket {
     pub client: SimClient,
@@ -42,7 +40,7 @@ impl World {
     pub(super) fn connect(&mut self, behaviour: Behaviour) {
         let Some(node) = self.any_open_node() else {
             if self.env.plan.is_cluster() {
-                self.after(OUTAGE_PACE, WorldStep::Connect);
+                self.after(self.env.plan.cluster.outage_pace, WorldStep::Connect);
             }
             return;
         };
@@ -52,7 +50,7 @@ impl World {
         let id = self.feed(node, shard).open_connection(peer, now);
         let (hop, tick) = (self.env.plan.hop, self.env.plan.tick);
         let socket = SimSocket {
-            client: SimClient::connect(behaviour, &mut self.env),
+            client: SimClient::connect(node, behaviour, &mut self.env),
             broken: false,
             has_stalled: false,
             read_stall: self.env.now,
@@ -78,7 +76,9 @@ impl World {
         }
         let acted = socket.client.act(&mut self.env);
         let pause = match acted {
-            _ if self.env.now < self.env.history.outages.end() && self.env.one_in(8) => OUTAGE_PACE,
+            _ if self.env.now < self.env.history.outages.end() && self.env.one_in(8) => {
+                self.env.plan.cluster.outage_pace
+            }
             true => socket.pace,
             false => self.env.plan.tick,
         };
@@ -87,11 +87,13 @@ impl World {
         if acted {
             self.last_traffic = self.env.now;
             self.actions_left = self.actions_left.saturating_sub(1);
-            if self.env.one_in(self.env.plan.fault_odds) {
+            if self.is_clustered() == self.env.plan.is_cluster() && self.env.one_in(self.env.plan.fault_odds)
+            {
                 self.inject_fault(node);
             }
-            if self.env.plan.is_cluster() && self.env.one_in(self.env.plan.cluster_fault_odds) {
-                self.inject_cluster_fault();
+            // It comes while what the client has just done is on its way.
+            if self.is_clustered() && self.env.one_in(self.env.plan.cluster.fault_odds) {
+                self.after(self.env.plan.lag() / 2 + self.env.plan.disk_delay, WorldStep::ClusterFault);
             }
         }
     }
@@ -119,7 +121,7 @@ impl World {
                     || client.evicted
                     || broken
                     || has_stalled
-                    || self.env.may_hear_of_outage(),
+                    || self.env.may_hear_of_outage_on(node),
                 "{} was cut off",
                 client.name()
             );
@@ -142,7 +144,8 @@ impl World {
         let Some(socket) = self.brokers[node].sockets.get_mut(&id).filter(|socket| !socket.hung_up) else {
             return;
         };
-        let readable = socket.broken || !socket.client.output.is_empty();
+        let hangs_up = self.env.plan.cluster.is_brisk && socket.client.is_closed();
+        let readable = socket.broken || hangs_up || !socket.client.output.is_empty();
         if socket.wants_input && readable && !std::mem::replace(&mut socket.read_due, true) {
             self.schedule
                 .add(read_at.max(socket.read_stall), WorldStep::Process(node, ProcessStep::Read(id)));

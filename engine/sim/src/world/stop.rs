@@ -8,7 +8,7 @@ use leveret_core::{Event, Shard, StopSequence, StopStep};
 use super::World;
 use super::network::LinkOwner;
 use super::schedule::ProcessStep;
-use crate::history::{NodeIndex, RestartCause};
+use crate::history::{NodeIndex, RestartCause, Victims};
 
 /// How long the engine waits for the cluster to take note of a stop.
 const LEAVE_WITHIN: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ impl World {
     pub(super) fn begin_stop(&mut self, node: NodeIndex) {
         let since = self.env.now;
         if self.env.plan.is_cluster() {
-            self.env.history.outages.add(since, Duration::ZERO);
+            self.note_fault(Duration::ZERO, Victims::One(node));
         }
         let sequence = StopSequence::new(self.now(node).time);
         self.brokers[node].stop =

@@ -7,8 +7,12 @@ const EVENTS: &[&str] = &[
     "blackouts",
     "broken links",
     "clean stops",
+    "clock steps",
     "consumers cancelled by the broker",
     "crashes",
+    "founders with messages",
+    "hung disks",
+    "joins",
     "messages routed by a new key",
     "messages that outlasted their node's stop",
     "nacks in an outage",
@@ -19,13 +23,14 @@ const EVENTS: &[&str] = &[
     "promises kept",
     "redeliveries",
     "rejected letters",
+    "removals",
     "slow links",
     "wipes",
 ];
 
 #[test]
 fn several_nodes_act_as_one_broker() {
-    sweep(0..9, leveret_sim::run_cluster, EVENTS);
+    sweep(0..30, leveret_sim::run_cluster, EVENTS);
 }
 
 #[test]

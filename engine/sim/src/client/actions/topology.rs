@@ -7,7 +7,7 @@ use crate::Env;
 use crate::client::channel::{ClientChannel, Purpose};
 use crate::client::content::{DELAYED_EXCHANGE, NON_DURABLE_EXCHANGE};
 use crate::history::Wipe;
-use crate::plan::{Feature, Lifetime, QueueIndex};
+use crate::plan::{Feature, Lifetime, QueueIndex, QueuePlan};
 
 impl ClientChannel {
     /// Picks a queue at random. If it is one that comes and goes, this usually declares it first.
@@ -35,7 +35,7 @@ impl ClientChannel {
 
     /// Once this is answered, clients on every node publish by the key.
     fn bind_new_key(&mut self, env: &mut Env) {
-        let open = env.plan.queues_where(|it| it.lifetime == Lifetime::Durable && it.source.is_none());
+        let open = env.plan.queues_where(|it| it.is_permanent() && it.source.is_none());
         let key = env.history.keys_taken;
         let (Some(to), Some(routing_key)) = (open.pick(&mut env.rng), env.plan.new_keys.get(key)) else {
             return;
@@ -76,7 +76,7 @@ impl ClientChannel {
         let declare =
             ExchangeDeclare { exchange: NON_DURABLE_EXCHANGE, kind: "direct", ..Default::default() };
         self.call(declare, ExchangeDeclareOk::ID, env);
-        for queue in env.plan.queues_where(|queue| queue.lifetime == Lifetime::Durable).iter() {
+        for queue in env.plan.queues_where(QueuePlan::is_permanent).iter() {
             self.bind(queue, NON_DURABLE_EXCHANGE, false, env);
         }
         self.expect(None, Purpose::NonDurableBindings, env);

@@ -10,8 +10,8 @@ use leveret_wire::{Method, MethodId, frame};
 
 use crate::Env;
 use crate::history::{
-    ChannelIndex, ChannelSpan, ConsumerId, DeliveryId, Disposition, MessageIndex, NEVER, PublishStatus,
-    SeenDelivery, WipeId,
+    ChannelIndex, ChannelSpan, ConsumerId, DeliveryId, Disposition, MessageIndex, NEVER, NodeIndex,
+    PublishStatus, SeenDelivery, WipeId,
 };
 use crate::plan::{QueueIndex, QueueSet};
 
@@ -115,7 +115,7 @@ pub struct ClientChannel {
 }
 
 impl ClientChannel {
-    pub fn open(number: u16, frame_max: usize, mode: PublishMode, env: &mut Env) -> Self {
+    pub fn open(node: NodeIndex, number: u16, frame_max: usize, mode: PublishMode, env: &mut Env) -> Self {
         let mut channel = Self {
             id: env.history.channels.len(),
             number,
@@ -140,6 +140,7 @@ impl ClientChannel {
             probed: false,
         };
         env.history.channels.push(ChannelSpan {
+            node,
             boot: env.history.boot(),
             open_at: env.now,
             ended: NEVER,
@@ -193,8 +194,10 @@ impl ClientChannel {
                 self.confirm(nack.delivery_tag, nack.multiple, PublishStatus::Nacked, env)
             }
             Method::BasicCancel(cancel) => {
+                let node = env.history.channels[self.id].node;
                 let subscription = self.subscription(cancel.consumer_tag.as_bytes()).1;
-                let has_reason = !env.plan.queues[subscription.queue].is_stable() || env.may_hear_of_outage();
+                let queue = subscription.queue;
+                let has_reason = !env.plan.queues[queue].is_stable() || env.may_hear_of_absence(queue, node);
                 assert!(has_reason, "cancelled for no reason");
                 subscription.live = false;
                 env.count("consumers cancelled by the broker");
@@ -282,7 +285,9 @@ impl ClientChannel {
         if text.contains("timed out") && env.history.deliveries.iter().rev().any(overdue) {
             return env.count("consumer timeouts");
         }
-        let is_away = env.may_hear_of_outage() && OUTAGE_ERRORS.iter().any(|it| text.contains(it));
+        let node = env.history.channels[self.id].node;
+        let is_away = (0..env.plan.queues.len()).any(|queue| env.may_hear_of_absence(queue, node))
+            && OUTAGE_ERRORS.iter().any(|it| text.contains(it));
         assert!(
             is_away || self.expected_errors.iter().any(|it| text.contains(it)),
             "channel {} was closed: {text}",
@@ -324,8 +329,12 @@ fn note_handled(settled: &[DeliveryId], env: &mut Env) {
 }
 
 fn record_status(id: MessageIndex, status: PublishStatus, env: &mut Env) {
-    // A link may break after the queue has stored the message, so this nack says only that nobody knows.
-    if status == PublishStatus::Nacked && env.may_hear_of_outage() {
+    // A link may break after a queue has stored the message, so this nack says only that nobody knows. A message for a
+    // replicated queue is sent again instead.
+    if status == PublishStatus::Nacked
+        && env.may_hear_of_outage()
+        && !env.history.messages[id].is_replicated(&env.plan)
+    {
         return env.count("nacks in an outage");
     }
     let publish = &mut env.history.messages[id];

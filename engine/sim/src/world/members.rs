@@ -1,0 +1,136 @@
+//! Nodes that found a cluster, join it, lose their data and leave it.
+
+use std::time::Duration;
+
+use super::restart::name_of;
+use super::schedule::WorldStep;
+use super::{MAX_NODES, QUIET, World};
+use crate::history::{NodeIndex, RestartCause, Victims};
+use crate::pick;
+use crate::plan::Feature::*;
+
+/// How soon an operator asks again for a removal that has not happened.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
+/// How long a node that has been removed is left running, if it does not give up by itself.
+const LEFT_RUNNING: Duration = Duration::from_secs(2);
+
+impl World {
+    /// Starts the founders in any order. One of them may have run alone before, and hold messages.
+    pub(super) fn form_cluster(&mut self) {
+        let founders = 0..self.env.plan.nodes;
+        let has_messages = self.env.tries(FounderWithMessages, 2);
+        let has_data = has_messages || self.env.plan.has(Rogues) || self.env.rng.bool();
+        let veteran = has_data.then(|| self.env.rng.usize(founders.clone()));
+        for node in founders.clone() {
+            let machine = self.new_machine(veteran == Some(node));
+            self.machines.push(machine);
+        }
+        let running = veteran.filter(|_| has_messages);
+        running.into_iter().for_each(|node| self.run_alone(node));
+
+        self.members = founders.clone().collect();
+        self.recovery.lacks_a_copy = true;
+        let spread = Duration::from_millis(pick(&mut self.env.rng, &[10, 300, 2000]));
+        self.note_fault(spread, Victims::Several);
+        for node in founders.filter(|&node| Some(node) != running) {
+            self.after(spread, WorldStep::Start(node, RestartCause::CleanStop));
+        }
+        match running {
+            // Its clients come back by themselves.
+            Some(node) if self.env.rng.bool() => return self.begin_stop(node),
+            Some(node) => return self.crash(node),
+            None => {}
+        }
+        // Founding must survive a crash at any step too.
+        while self.env.tries(Kills, 2) {
+            let until = self.within(spread + ASK_AGAIN);
+            while self.step_by(until) {}
+            if let Some(node) = self.env.rng.choice(self.running()) {
+                self.crash(node);
+            }
+        }
+        self.wait_for_recovery();
+        self.start_clients();
+    }
+
+    /// Spends a third of the run's actions on a broker that is in no cluster, without faults.
+    fn run_alone(&mut self, node: NodeIndex) {
+        self.env.count("founders with messages");
+        self.members = vec![node];
+        let (topology, stores) = self.recover(node).expect("an empty disk is in order");
+        self.launch(node, topology, stores);
+        self.start_clients();
+        let left = self.actions_left * 2 / 3;
+        while self.actions_left > left && self.step_by(self.last_traffic + QUIET) {}
+    }
+
+    pub(super) fn is_clustered(&self) -> bool {
+        self.members.len() > 1
+    }
+
+    /// A cluster survives the loss of a minority's disks, so it must have made up for the last loss first.
+    fn can_lose(&self, node: NodeIndex) -> bool {
+        self.members.len() > 2 && !self.recovery.lacks_a_copy && self.brokers.is_running(node)
+    }
+
+    pub(super) fn wipe(&mut self, node: NodeIndex) {
+        if self.can_lose(node) {
+            self.env.count("wipes");
+            self.restart(node, RestartCause::Wipe);
+            self.recovery.lacks_a_copy = true;
+        }
+    }
+
+    pub(super) fn add_member(&mut self) {
+        let node = self.machines.len();
+        if node < MAX_NODES {
+            self.env.count("joins");
+            self.note_fault(Duration::ZERO, Victims::None);
+            // A cluster of two has no copy to spare until the third node has caught up.
+            self.recovery.lacks_a_copy |= self.members.len() == 2;
+            let machine = self.new_machine(false);
+            self.machines.push(machine);
+            self.members.push(node);
+            self.start(node, RestartCause::CleanStop);
+        }
+    }
+
+    /// The node dies for good, and an operator then has the others forget it.
+    pub(super) fn remove_member(&mut self, node: NodeIndex) {
+        if self.can_lose(node) {
+            self.env.count("removals");
+            self.restart(node, RestartCause::Removal);
+            self.members.retain(|&member| member != node);
+            self.recovery.lacks_a_copy = true;
+        }
+    }
+
+    pub(super) fn ask_for_removal(&mut self, node: NodeIndex) {
+        let name = name_of(node);
+        let asked = self.any_open_node().filter(|&asked| self.brokers[asked].control.is_serving());
+        if let Some(asked) = asked {
+            if self.brokers[asked].control.topology().member_named(&name).is_none() {
+                return self.after_removal(node);
+            }
+            self.brokers[asked].control.remove_node(&name, 0);
+            self.run_control(asked);
+        }
+        self.after(ASK_AGAIN, WorldStep::Remove(node));
+    }
+
+    /// Someone may start the node again by mistake, with the data that it had.
+    fn after_removal(&mut self, node: NodeIndex) {
+        if self.env.rng.bool() {
+            self.env.count("removed nodes that came back");
+            self.start(node, RestartCause::Removal);
+            self.after(LEFT_RUNNING, WorldStep::Retire(node));
+        }
+    }
+
+    pub(super) fn retire(&mut self, node: NodeIndex) {
+        if self.brokers.is_running(node) {
+            self.end_process(node);
+            self.drop_streams(node, None, false);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The end of an outage. It comes once the cluster has been whole for a while, and the cluster must be whole by the time
+//! that an outage may last.
+
+use std::time::Duration;
+
+use leveret_core::types::Time;
+
+use super::World;
+use super::restart::name_of;
+use super::schedule::WorldStep;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Time for what was held up to go through: a lost packet, a forwarder's retry, or a consumer's claim on a new leader.
+const SETTLES_WITHIN: Duration = Duration::from_millis(1500);
+/// The manual says that further members do not vote.
+const MAX_VOTERS: usize = 5;
+
+#[derive(Default)]
+pub struct Recovery {
+    /// Some data may have fewer copies than the cluster wants, so that it could not survive the loss of a disk.
+    pub lacks_a_copy: bool,
+    whole_since: Option<Time>,
+    look_due: bool,
+}
+
+impl World {
+    pub(super) fn await_recovery(&mut self) {
+        self.recovery.whole_since = None;
+        self.look_again();
+    }
+
+    fn look_again(&mut self) {
+        if !std::mem::replace(&mut self.recovery.look_due, true) {
+            let at = (self.env.now + LOOK_EVERY).min(self.env.history.outages.end());
+            self.schedule.add(at, WorldStep::LookForRecovery);
+        }
+    }
+
+    pub(super) fn look_for_recovery(&mut self) {
+        let (now, outages) = (self.env.now, &self.env.history.outages);
+        self.recovery.look_due = false;
+        if now >= outages.end() {
+            self.recovery.lacks_a_copy = false;
+            return self.assert_whole();
+        }
+        if now < outages.faults_end() || self.find_flaw().is_some() {
+            return self.await_recovery();
+        }
+        self.recovery.lacks_a_copy = false;
+        let since = *self.recovery.whole_since.get_or_insert(now);
+        if since.max(self.network.last_break()) + SETTLES_WITHIN <= now {
+            self.env.trace(format_args!("the outage is over"));
+            self.env.history.outages.close(now);
+        } else {
+            self.look_again();
+        }
+    }
+
+    pub(super) fn wait_for_recovery(&mut self) {
+        while self.step_by(self.env.history.outages.end()) {}
+    }
+
+    pub(super) fn assert_whole(&self) {
+        if let Some(flaw) = self.find_flaw().filter(|_| self.is_clustered()) {
+            panic!("the cluster has not recovered: {flaw}");
+        }
+    }
+
+    /// In a whole cluster every node runs, holds its lease and reaches the same members, of whom enough vote.
+    fn find_flaw(&self) -> Option<String> {
+        let expected = Vec::from_iter(self.members.iter().map(|&node| (name_of(node), true)));
+        self.members.iter().find_map(|&node| {
+            if !self.brokers.is_awake(node) || self.brokers[node].stop.is_some() {
+                return Some(format!("node {node} does not run"));
+            }
+            let status = self.brokers[node].control.cluster_status()?;
+            let mut members = Vec::from_iter(status.members.iter().map(|it| (it.name.clone(), it.running)));
+            members.sort_unstable();
+            let voters = status.members.iter().filter(|member| member.voter).count();
+            let is_whole = status.serving && members == expected && voters == expected.len().min(MAX_VOTERS);
+            (!is_whole).then(|| format!("node {node} says {status:?}"))
+        })
+    }
+}
