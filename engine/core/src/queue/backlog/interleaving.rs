@@ -13,17 +13,11 @@ pub(super) struct Interleaving {
 impl Interleaving {
     /// The time of publishing to store with the next message.
     ///
-    /// Messages that were read together share a time, which would hide which of two lanes' is older. So
-    /// the time moves on by a nanosecond at each change of lane.
+    /// Those times decide which of two lanes' messages is older, so they must rise in the order of arrival. A message
+    /// from another shard or node may bear an earlier time than the last, and those that were read together share one.
     #[inline]
     pub fn publish_time(&self, published: WallTime, changes_lane: bool) -> WallTime {
-        let earliest = self.last_published.0 + u64::from(changes_lane);
-        // A larger lead than those nanoseconds make up means that the clock was set back, so it is dropped.
-        if (published.0..published.0 + 1_000_000).contains(&earliest) {
-            WallTime(earliest)
-        } else {
-            published
-        }
+        published.max(WallTime(self.last_published.0 + u64::from(changes_lane)))
     }
 
     #[inline]

@@ -279,6 +279,18 @@ fn a_quorum_queue_serves_two_of_high_priority_for_each_older_normal_one() {
 }
 
 /// Its dead letters have no route.
+#[test]
+fn the_older_of_two_priorities_is_the_first_to_arrive_whatever_their_times() {
+    let mut bench = Bench::new(QueueKind::Quorum, QueueSettings::default());
+    bench.wait(SECOND);
+    ["a", "b", "c"].into_iter().for_each(|body| assert!(bench.store(body, 9, MessageFlags::NONE)));
+    // Its time is from the clock of another node, or from before a long way here.
+    bench.cx.shard.now.wall.0 /= 2;
+    bench.publish("normal");
+    bench.consume(0);
+    assert_eq!(bench.delivered, ["a", "b", "c", "normal"]);
+}
+
 fn at_least_once(max_length: u64) -> QueueSettings {
     let target = DeadLetterTarget { exchange: "nowhere".into(), routing_key: None, at_least_once: true };
     let (overflow, dead_letter) = (Overflow::RejectPublish, Some(target));
