@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use super::QueueOracle;
-use crate::history::{Boot, Disposition, MessageIndex, NEVER, Publish, PublishStatus, Restart, RestartCause};
+use crate::history::{
+    Boot, Disposition, MessageIndex, NEVER, Publish, PublishStatus, Restart, RestartCause, SeenDelivery,
+};
 use crate::plan::Lifetime;
 
 impl QueueOracle<'_> {
@@ -55,12 +57,17 @@ impl QueueOracle<'_> {
             && !publish.returned
             && !may_be_lost_in_delay;
 
-        let delivered = self.deliveries_of(id).iter().map(|it| (it.seen, self.boot(it.channel)));
+        let is_saved = |it: &&&SeenDelivery| {
+            let saved_at = |at| history.is_saved(at, self.boot(it.channel), self.plan);
+            // In a cluster, the node that handed it out may have crashed before it was seen.
+            saved_at(it.seen) && (!self.plan.is_cluster() || saved_at(it.earliest))
+        };
         // A replicated queue delivers only what a majority has synced.
-        let delivered =
-            delivered.filter(|&(at, boot)| self.queue.is_replicated || history.is_saved(at, boot, self.plan));
+        let delivered = self.deliveries_of(id).iter().filter(|it| self.queue.is_replicated || is_saved(it));
         let rejected = source.and_then(|source| source.surely_sent_letter(id, self));
-        [confirmed.then_some(published), delivered.map(|(_, boot)| boot).max(), rejected].into_iter().max()?
+        [confirmed.then_some(published), delivered.map(|it| self.boot(it.channel)).max(), rejected]
+            .into_iter()
+            .max()?
     }
 
     /// The boot in which a reject surely sent the message on to `target`. A clean stop waits for dead letters.
