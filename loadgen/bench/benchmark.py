@@ -5,14 +5,19 @@ import os
 import platform
 import re
 import signal
+import subprocess
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import chart
 import cluster
+import failover
 import fairness
 import footprint
 import growth
+import replicas
 import speed
 import steal
 from brokers import EPOLL, LEVERET, RABBITMQ, Setup
@@ -22,8 +27,8 @@ PAGE = ROOT / "docs/performance.md"
 CHART = "performance.svg"
 # These have no peer: they compare Leveret with itself.
 ALONE = {"fairness": fairness.measure, "growth": growth.dimensions, "shards": growth.shards}
-TABLES = ["speed", "footprint", "cluster", *ALONE]
-CHOICES = [*TABLES, *speed.TARGETS, *footprint.ROWS]
+TABLES = ["speed", "footprint", *ALONE, "cluster", "idle-replicas", "catch-up", "failover"]
+CHOICES = [*TABLES, *speed.TARGETS, *footprint.ROWS, *cluster.ROWS, *failover.ROWS]
 
 
 def positive(text: str) -> int:
@@ -36,9 +41,12 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(CHOICES)}")
-    add("--runs", type=positive, default=3, metavar="N", help="of each speed workload (default: 3)")
+    add("--runs", type=positive, default=3, metavar="N", help="of each speed workload and each fault (default: 3)")
     add("--seconds", type=positive, default=3, metavar="S", help="measured in each, after 1 of warm-up (default: 3)")
     add("--footprint-runs", type=positive, default=1, metavar="N", help="of each footprint load (default: 1)")
+    add("--idle-queues", type=positive, default=10_000, metavar="N", help="for idle-replicas (default: 10000)")
+    add("--idle-seconds", type=positive, default=60, metavar="S", help="for idle-replicas (default: 60)")
+    add("--backlog-mib", type=positive, default=5120, metavar="N", help="for catch-up (default: 5120)")
     add("--only", choices=["leveret", "rabbitmq"], help="run one broker, with no ratios")
     add("--epoll", action="store_true", help="run Leveret with --runtime epoll too, as a share of the default")
     add("--sleeping-client", action="store_true", help="have the client sleep between reads, unless it times messages")
@@ -70,6 +78,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     if not (options.no_build or options.binaries):
         build()
+    if options.only != "leveret":
+        subprocess.run([ROOT / "server/tests/rabbitmq-peer", "--install"], check=True)
     TARGET.mkdir(exist_ok=True)
     binaries = (options.binaries or RELEASE).resolve()
     setup = Setup(binaries, broker_core=cores[-1], client_core=cores[0], client_sleeps=options.sleeping_client)
@@ -86,7 +96,10 @@ def measure_all(options: argparse.Namespace, setup: Setup) -> None:
         if options.write_docs:
             update_page(PAGE, section, text)
 
-    if workloads := [name for name in speed.TARGETS if {name, "speed"} & set(options.workloads)]:
+    def chosen(table: str, rows: Iterable[str]) -> list[str]:
+        return [row for row in rows if {row, table} & set(options.workloads)]
+
+    if workloads := chosen("speed", speed.TARGETS):
         results = speed.measure(names, setup, workloads, options.runs, options.seconds)
         flags = {"--keep-awake": options.keep_awake, "--sleeping-client": options.sleeping_client}
         given = "".join(f", with `{flag}`" for flag, is_given in flags.items() if is_given)
@@ -99,10 +112,19 @@ def measure_all(options: argparse.Namespace, setup: Setup) -> None:
                 chart.draw({r.label(kind): each for r in results for kind, each in r.comparisons().items()})
             )
             progress(f"the chart is in {path}")
-    if rows := [row for row in footprint.ROWS if {row, "footprint"} & set(options.workloads)]:
+    if rows := chosen("footprint", footprint.ROWS):
         publish("footprint", footprint.report(names, footprint.measure(names, setup, rows, options.footprint_runs)))
-    if "cluster" in options.workloads:
-        publish("cluster", cluster.measure(names, setup, options.runs, options.seconds))
     for name, measure in ALONE.items():
         if name in options.workloads and LEVERET in names:
             publish(name, measure(setup))
+
+    unpinned = replace(setup, broker_core=None, client_core=None)
+    if rows := chosen("cluster", cluster.ROWS):
+        publish("cluster", cluster.measure(names, unpinned, rows, options.runs, options.seconds))
+    if "idle-replicas" in options.workloads and LEVERET in names:
+        publish("idle-replicas", replicas.idle(unpinned, options.idle_queues, options.idle_seconds))
+    if "catch-up" in options.workloads and LEVERET in names:
+        publish("catch-up", replicas.catch_up(unpinned, options.backlog_mib))
+    # This comes last, since it leaves the machine's network for good.
+    if rows := chosen("failover", failover.ROWS):
+        publish("failover", failover.measure(names, unpinned, rows, options.runs))

@@ -19,7 +19,6 @@ from checker.connection import Connection, Target
 from project import ROOT, TARGET, pinned, process_group
 
 LEVERET, EPOLL, RABBITMQ = "Leveret", "On epoll", "RabbitMQ"
-# The first start of RabbitMQ installs it.
 START_TIMEOUT = 300
 API_OFFSET = 20000
 # RabbitMQ's script takes these ports too.
@@ -50,19 +49,16 @@ class Broker:
     start_seconds: float
 
     def loadgen(self, *flags: object) -> list[str]:
-        """The command for a load that prints a CSV row for each interval, and nothing else."""
-        common = ["--uri", f"amqp://127.0.0.1:{self.port}", "--quiet", "--output-file", "/dev/stdout"]
-        return pinned(self.setup.client_core, [self.setup.binaries / "leveret-loadgen", *common, *flags])
+        return loadgen(self.setup, "--uri", f"amqp://127.0.0.1:{self.port}", *flags)
 
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.pid)
 
     def resident_mib(self) -> float:
-        return resident_pages(self.pid) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        return resident_mib(self.pid)
 
     def peak_mib(self) -> float:
-        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
+        return peak_mib(self.pid)
 
     def freeze(self) -> None:
         """Keeps it off the core while the other broker is measured."""
@@ -72,6 +68,13 @@ class Broker:
         os.kill(self.pid, signal.SIGCONT)
 
 
+def loadgen(setup: Setup, *flags: object) -> list[str]:
+    """The command for a load that prints a CSV row for each interval, and nothing else."""
+    return pinned(
+        setup.client_core, [setup.binaries / "leveret-loadgen", "--quiet", "--output-file", "/dev/stdout", *flags]
+    )
+
+
 def cpu_seconds(pid: int) -> float:
     # /proc counts in steps of 10 ms, too coarse for a light load. This is clock_getcpuclockid, which Python lacks.
     return time.clock_gettime(~pid << 3 | 2)
@@ -79,6 +82,15 @@ def cpu_seconds(pid: int) -> float:
 
 def resident_pages(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+
+
+def resident_mib(pid: int) -> float:
+    return resident_pages(pid) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def peak_mib(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
 
 
 def largest_process(group: int) -> int:

@@ -1,90 +1,88 @@
-"""Three nodes on the client's cores: a queue is on one, its consumer on a second and its publisher on the third."""
+"""The speed of three nodes that share their cores with the client. Each queue is declared on the first."""
 
-import secrets
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 import brokers
-from brokers import RABBITMQ, Broker, Setup
-from checker.channel import Channel
+import nodes
+from brokers import Setup
 from comparison import Comparison, headings
-from project import ROOT, TARGET, process_group, progress, table
+from nodes import QUORUM, Cluster
+from project import progress, table
 from speed import Figure, Run, run_once, show
 
-WORKLOAD, QUEUE, RATIO = "ack-each", "bench", 40
-NODES = 3
-CLUSTER_OFFSET, METRICS_OFFSET = 20000, 10
-# The last is for RabbitMQ's name server.
-PORT_OFFSETS = [node + offset for node in range(NODES) for offset in (0, METRICS_OFFSET, CLUSTER_OFFSET)] + [20020]
+QUEUE = "bench"
 
 
 @dataclass(frozen=True)
-class Cluster(Broker):
-    """Its `port` and `pid` are those of the queue's node."""
+class Row:
+    label: str
+    workload: str
+    is_quorum: bool
+    # Whether the consumer is on the second node and the publisher on the third, or both on the first.
+    is_spread: bool
+    # How many times RabbitMQ's rate it should reach.
+    target: float
 
-    pids: tuple[int, ...]
+
+ROWS = {
+    "replicated": Row("`durable-quorum`, three replicas", "durable-quorum", True, False, 20),
+    "spread-quorum": Row("`durable-quorum`, spread", "durable-quorum", True, True, 15),
+    "spread-classic": Row("`ack-each`, spread", "ack-each", False, True, 40),
+    "spread-confirm": Row("`confirm-each`, spread", "confirm-each", True, True, 2),
+}
+
+
+@dataclass(frozen=True)
+class Clients:
+    """A cluster as a speed workload sees it."""
+
+    cluster: Cluster
+    nodes: list[int]
+
+    @property
+    def setup(self) -> Setup:
+        return self.cluster.setup
+
+    @property
+    def directory(self) -> Path:
+        return self.cluster.directory
 
     def loadgen(self, *flags: object) -> list[str]:
-        uris = ",".join(f"amqp://127.0.0.1:{self.port + node}" for node in range(1, NODES))
-        return super().loadgen("--uris", uris, "--predeclared", *flags)
+        return self.cluster.loadgen(self.nodes, *flags)
 
     def cpu_seconds(self) -> float:
-        return sum(map(brokers.cpu_seconds, self.pids))
+        return sum(map(brokers.cpu_seconds, self.cluster.pids()))
 
 
-def commands(name: str, setup: Setup, port: int, directory: Path) -> list[list[object]]:
-    if name == RABBITMQ:
-        return [["env", "RABBITMQ_PLUGINS=", ROOT / "server/tests/rabbitmq-cluster", port, directory]]
-    peers = [f"127.0.0.1:{port + node + CLUSTER_OFFSET}" for node in range(NODES)]
-    common = ["--peers", ",".join(peers), "--cluster-secret", secrets.token_hex(16)]
-    return [
-        [
-            *brokers.command(name, setup, port + node, directory / str(node), port + node + METRICS_OFFSET),
-            *["--node-name", f"node{node}", "--cluster", peers[node], *common],
-        ]
-        for node in range(NODES)
-    ]
+def run_row(cluster: Cluster, row: Row, seconds: int) -> Run:
+    with cluster.channel(0) as channel:
+        channel.declare(QUEUE, QUORUM if row.is_quorum else None)
+    run = run_once(Clients(cluster, [1, 2] if row.is_spread else [0]), row.workload, seconds)
+    with cluster.channel(0) as channel:
+        channel.delete(QUEUE)
+    figures = f"{show(Figure.RATE, run.rate)}, CPU a message {show(Figure.CPU, run.cpu_micros)}"
+    progress(f"{row.label}, {cluster.name}: {figures} (nodes {run.broker_busy:.0%} busy, client {run.client_busy:.0%})")
+    return run
 
 
-@contextmanager
-def start(name: str, setup: Setup) -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        temporary = tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET, ignore_cleanup_errors=True)
-        directory, port = Path(stack.enter_context(temporary)), brokers.free_port(PORT_OFFSETS)
-        log = directory / "broker.log"
-        output = stack.enter_context(log.open("w"))
-        processes = [
-            stack.enter_context(process_group(list(map(str, command)), stdout=output, stderr=subprocess.STDOUT))
-            for command in commands(name, setup, port, directory)
-        ]
-        for node in range(NODES):
-            brokers.await_start(name, port + node, processes[node % len(processes)], log)
-        connection = brokers.connect(port)
-        Channel(connection).declare(QUEUE, durable=True)
-        connection.close()
-        pids = [process.pid for process in processes]
-        if name == RABBITMQ:
-            pids = [int((directory / str(node) / "pid").read_text()) for node in range(NODES)]
-        yield Cluster(setup, directory, port, pids[0], 0, tuple(pids))
-
-
-def measure(names: list[str], setup: Setup, runs: int, seconds: int) -> str:
+def measure(names: list[str], setup: Setup, keys: list[str], runs: int, seconds: int) -> str:
     """One cluster runs after the other, since nodes that were frozen would take each other for dead."""
-    results: dict[str, list[Run]] = {}
+    results: dict[str, dict[str, list[Run]]] = {key: {name: [] for name in names} for key in keys}
     for name in names:
-        with start(name, replace(setup, broker_core=None, client_core=None)) as cluster:
-            results[name] = [run_once(cluster, WORKLOAD, seconds) for _ in range(runs)]
-        progress(f"{WORKLOAD}, spread, {name}: {', '.join(show(Figure.RATE, run.rate) for run in results[name])}")
-    rates = {name: median(run.rate for run in results[name]) for name in names}
-    row = [
-        f"`{WORKLOAD}`, spread",
-        *(show(Figure.RATE, rates[name]) for name in names),
-        *Comparison(rates, RATIO, less_is_better=False).cells(),
-        *(show(Figure.CPU, median(run.cpu_micros for run in results[name])) for name in names),
-    ]
-    return table(["Workload", *names, *headings(names), *(f"{name} CPU a message" for name in names)], [row])
+        with nodes.start(name, setup, nodes.on_loopback()) as cluster:
+            for key in keys * runs:
+                results[key][name].append(run_row(cluster, ROWS[key], seconds))
+
+    def cells(key: str) -> list[str]:
+        rates = {name: median(run.rate for run in results[key][name]) for name in names}
+        return [
+            ROWS[key].label,
+            *(show(Figure.RATE, rate) for rate in rates.values()),
+            *Comparison(rates, ROWS[key].target, less_is_better=False).cells(),
+            *(show(Figure.CPU, median(run.cpu_micros for run in results[key][name])) for name in names),
+        ]
+
+    header = ["Workload", *names, *headings(names), *(f"{name} CPU a message" for name in names)]
+    return table(header, map(cells, keys))

@@ -7,10 +7,12 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from enum import Enum
+from pathlib import Path
 from statistics import median
+from typing import Protocol
 
 import brokers
-from brokers import EPOLL, Broker, Setup
+from brokers import EPOLL, Setup
 from comparison import Comparison, headings
 from project import figure, process_group, progress, read_json, table
 from steal import undisturbed
@@ -48,6 +50,20 @@ WARMUP = 1
 BUSY = 0.9
 
 
+class Subject(Protocol):
+    """What a workload runs against: one broker, or a cluster."""
+
+    @property
+    def setup(self) -> Setup: ...
+
+    @property
+    def directory(self) -> Path: ...
+
+    def loadgen(self, *flags: object) -> list[str]: ...
+
+    def cpu_seconds(self) -> float: ...
+
+
 @dataclass(frozen=True)
 class Run:
     # Deliveries a second.
@@ -78,11 +94,11 @@ class Result:
         return self.workload if kind == Figure.RATE else f"{self.workload}, {kind.value}"
 
 
-def run_once(broker: Broker, workload: str, seconds: int) -> Run:
+def run_once(broker: Subject, workload: str, seconds: int) -> Run:
     return undisturbed(lambda: attempt(broker, workload, seconds))
 
 
-def attempt(broker: Broker, workload: str, seconds: int) -> Run:
+def attempt(broker: Subject, workload: str, seconds: int) -> Run:
     path = broker.directory / "result.json"
     command = broker.loadgen("--scenario", workload, "--warmup", WARMUP, "--time", WARMUP + seconds, "--json", path)
     if broker.setup.client_sleeps and workload not in TIMED:
