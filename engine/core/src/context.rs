@@ -40,6 +40,9 @@ pub(crate) struct Context {
     pub replies_are_full: bool,
     /// The sources of letters that wait for room in the budget.
     pub waiting_forwarders: WaitList<QueueId>,
+    /// No letter's flight has had this number. A replicated queue can be opened again while the letters of its last
+    /// opening are still in flight, and must not take their answers for its own.
+    pub next_flight: u64,
     /// Those that have messages to copy from lane to lane, and wait for the store's congestion to end.
     pub waiting_movers: WaitList<QueueId>,
     /// How many queues take in messages faster than their length limits can drop them.
@@ -77,6 +80,7 @@ impl Context {
             partial_bodies: PartialBodies::default(),
             replies_are_full: false,
             waiting_forwarders: WaitList::new(),
+            next_flight: 1,
             waiting_movers: WaitList::new(),
             overrun_queues: 0,
             settings,

@@ -13,7 +13,9 @@ use crate::forward::{Forwarder, Loading, OVERFLOW_PRIORITY, Refusal, StoredMessa
 use crate::routing::delay_of;
 use crate::store::{LaneId, LaneRole, Mark, MarkState, Seq, Store};
 use crate::topology::QueueDef;
-use crate::types::{ForwardCause, QueueId, Record, Schedule, Time, WallTime};
+use crate::types::{
+    ForwardCause, Message, MessageFlags, QueueId, Record, RecordBuf, Schedule, Time, WallTime,
+};
 use crate::waiting::{Excess, Part, Runs, Wait};
 
 /// How many messages one call of [`DelayedExchange::advance`] may release, so that it stalls nothing.
@@ -82,6 +84,11 @@ impl DelayedExchange {
 
     /// Returns whether the message is safe only once the journal is synced.
     pub fn store(&mut self, message: Record, now: WallTime, store: &mut Store) -> bool {
+        if self.def.replicas.is_some() && !message.is_persistent() {
+            // Every replica has every message, and so must a restart.
+            let flags = message.flags().with(MessageFlags::PERSISTENT, true);
+            return self.store(RecordBuf::from(Message { flags, ..message.message() }).record(), now, store);
+        }
         let (seq, due) = (store.append(self.lane, message), now + delay(message));
         if message.size() < LARGE_MESSAGE {
             self.note_order(seq, due);

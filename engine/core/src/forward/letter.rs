@@ -1,6 +1,6 @@
 //! One message on its way to other queues, and what the store is told about it.
 
-use crate::store::{LaneId, Mark, MarkState, Seq, Store, Ticket};
+use crate::store::{LaneId, Mark, MarkState, SafePoint, Seq, Store};
 use crate::topology::QueueDef;
 use crate::types::{ForwardCause, Message, MessageFlags, QueueId, Record};
 
@@ -151,9 +151,9 @@ impl Letter {
         self.cause != ForwardCause::DelayEnded && source.settings.is_at_least_once()
     }
 
-    /// Returns the ticket that must be safe before it is sent.
-    pub fn mark_as_sent(&self, store: &mut Store) -> Ticket {
-        if self.mark(true, store) { store.ticket() } else { Ticket::default() }
+    /// Returns what must be safe before it is sent.
+    pub fn mark_as_sent(&self, store: &mut Store) -> SafePoint {
+        if self.mark(true, store) { store.safe_point(self.message.lane) } else { SafePoint::Now }
     }
 
     /// Ends a try that failed. If no target can have the message, a restart need not flag it.

@@ -11,7 +11,7 @@ use crate::budget::{Budget, MemoryUse};
 use crate::context::Context;
 use crate::control::LeaseState;
 use crate::link::{Publisher, Receipt};
-use crate::store::{LaneId, LaneSummary, Store, Ticket};
+use crate::store::{LaneId, LaneSummary, SafePoint, Store};
 use crate::topology::QueueDef;
 use crate::types::{DeathReason, ForwardCause, MessageFlags, QueueId, Ring, Time};
 
@@ -73,8 +73,8 @@ struct Flight {
 
 #[derive(Debug)]
 pub(super) struct Letters {
-    /// Each may go once its ticket is safe.
-    unsent: VecDeque<(Ticket, Letter)>,
+    /// Each may go once its mark is safe.
+    unsent: VecDeque<(SafePoint, Letter)>,
     /// How many of those are not retries.
     first_tries: usize,
     flights: Ring<Flight>,
@@ -151,6 +151,9 @@ impl Letters {
 
     pub fn advance(&mut self, source: &QueueDef, shard: &mut Context, store: &mut Store) -> Forwarded {
         self.reserve(&mut shard.budget);
+        if self.flights.next_number() == 0 {
+            self.flights = Ring::starting_at(shard.next_flight);
+        }
         let mut forwarded = Forwarded::default();
         if !shard.stopping {
             self.held_back.start_round_if_due(shard.now.time, shard.topology.version());
@@ -205,9 +208,8 @@ impl Letters {
     ) -> bool {
         let portion = shard.budget.portion(MemoryUse::LettersInFlight).min(MAX_BYTES_IN_FLIGHT);
         for _ in 0..LETTERS_PER_STEP {
-            let Some((ticket, letter)) = self.unsent.front() else { return false };
-            if *ticket > store.synced() {
-                store.wake_when_synced(source.address.id, *ticket);
+            let Some((marked, letter)) = self.unsent.front() else { return false };
+            if !store.has_reached(source.address.id, *marked) {
                 return false;
             }
             // A letter that is being loaded has its room already. It must be read when it arrives, or its block
@@ -234,6 +236,7 @@ impl Letters {
             let publisher =
                 Publisher::Forwarder { source: source.address, retries: letter.outlasts_refusal(source) };
             let receipt = Receipt { publisher, number: self.flights.next_number() };
+            shard.next_flight += 1;
             let sent = route::send(source, letter, &message, receipt, shard);
             self.note_sent(sent, source, losses, shard, store);
         }
@@ -308,7 +311,7 @@ impl Letters {
     }
 
     pub fn handle_refused(&mut self, number: u64, by: QueueId, refusal: Refusal) {
-        let flight = self.flights.get_mut(number).expect("a refusal precedes the answer that ends a flight");
+        let Some(flight) = self.flights.get_mut(number) else { return };
         flight.targets.retain(|&target| target != by);
         flight.was_refused = true;
         if let Refusal::Unreachable { may_have_arrived } = refusal {
@@ -326,7 +329,7 @@ impl Letters {
     ) -> Losses {
         let mut losses = Losses::default();
         for number in numbers {
-            let flight = self.flights.get_mut(number).expect("each shard answers once");
+            let Some(flight) = self.flights.get_mut(number) else { continue };
             flight.answers_due -= 1;
             if flight.answers_due == 0 {
                 self.end_flight(number, source, now, &mut losses, store);

@@ -84,13 +84,12 @@ impl Forwarder {
     pub fn advance(&mut self, source: &QueueDef, shard: &mut Context, store: &mut Store) -> Forwarded {
         let Some(letters) = &mut self.0 else { return Forwarded::default() };
         let forwarded = letters.advance(source, shard, store);
-        // Flight numbers start again from 0 afterwards, which is safe because none is in use.
         self.0.take_if(|letters| letters.len() == 0 && letters.overflow_lane().is_none());
         forwarded
     }
 
     pub fn handle_refused(&mut self, number: u64, by: QueueId, refusal: Refusal) {
-        self.0.as_mut().expect("only letters in flight are refused").handle_refused(number, by, refusal);
+        self.0.iter_mut().for_each(|letters| letters.handle_refused(number, by, refusal));
     }
 
     /// Counts one shard's answer to these flights. Returns what refusals have cost.
@@ -101,10 +100,7 @@ impl Forwarder {
         now: Time,
         store: &mut Store,
     ) -> Losses {
-        self.0
-            .as_mut()
-            .expect("only letters in flight are answered")
-            .handle_stored(numbers, source, now, store)
+        self.0.as_mut().map(|letters| letters.handle_stored(numbers, source, now, store)).unwrap_or_default()
     }
 
     /// Drops the letters that have been held back. Those on their first try still get it.

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pause, RemoteTarget, ReplyAddress};
+use super::{Pause, Relay, RemoteTarget, ReplyAddress};
+use crate::cluster::replicated::Received;
 use crate::topology::QueueAddress;
-use crate::types::{AmqpError, ChannelId, ConnectionId, NodeId, QueueId, RequeueCause};
+use crate::types::{AmqpError, ChannelId, ConnectionId, MAX_MILLIS, NodeId, QueueId, RequeueCause};
 
 /// A queue's name for one of its holders: a consumer, or a channel that uses `basic.get`.
 /// It is valid until the channel releases it.
@@ -112,8 +113,8 @@ pub(crate) enum Command {
         from: ChannelId,
         request: QueueRequest,
     },
-    /// Answered once everything sent before it has been handled: by the shard, or by this other node.
-    Fence(ChannelId, Option<NodeId>),
+    /// Answered once everything sent before it has been handled: by the shard, or by what it relays to.
+    Fence(ChannelId, Option<Relay>),
     Holder {
         queue: QueueId,
         holder: HolderKey,
@@ -134,6 +135,9 @@ pub(crate) enum Command {
         to: ChannelId,
         number: Option<u64>,
     },
+
+    /// From another node, by way of the shard that accepted its link.
+    Packet(Box<Received>),
 }
 
 #[derive(Clone, Debug)]
@@ -155,6 +159,7 @@ pub(crate) enum Targets {
         copies: u32,
     },
     RemoteReply(Box<RemoteReply>),
+    Replicated(QueueId),
 }
 
 #[derive(Clone, Debug)]
@@ -171,18 +176,19 @@ impl Targets {
 
     pub fn queues(&self) -> &[QueueId] {
         match self {
-            Self::Queue(queue) => std::slice::from_ref(queue),
+            Self::Queue(queue) | Self::Replicated(queue) => std::slice::from_ref(queue),
             Self::Queues { queues, .. } | Self::Remote { queues, .. } => queues,
             Self::Reply { .. } | Self::RemoteReply(_) => &[],
         }
     }
 
-    /// `None` if they are on this node.
+    /// `None` if their shard hosts them.
     #[inline]
-    pub fn node(&self) -> Option<NodeId> {
+    pub fn relay(&self) -> Option<Relay> {
         match self {
-            Self::Remote { node, .. } => Some(*node),
-            Self::RemoteReply(reply) => Some(reply.node),
+            Self::Remote { node, .. } => Some(Relay::Node(*node)),
+            Self::RemoteReply(reply) => Some(Relay::Node(reply.node)),
+            Self::Replicated(queue) => Some(Relay::Leader(*queue)),
             Self::Queue(_) | Self::Queues { .. } | Self::Reply { .. } => None,
         }
     }
@@ -191,7 +197,9 @@ impl Targets {
     #[inline]
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Queue(ours), Self::Queue(theirs)) => ours == theirs,
+            (Self::Queue(ours), Self::Queue(theirs)) | (Self::Replicated(ours), Self::Replicated(theirs)) => {
+                ours == theirs
+            }
             (Self::Queues { queues: ours, .. }, Self::Queues { queues: theirs, .. })
             | (Self::Remote { queues: ours, .. }, Self::Remote { queues: theirs, .. }) => {
                 Arc::ptr_eq(ours, theirs)
@@ -295,7 +303,7 @@ impl QueueRequest {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub subscriber: SubscriberId,
     pub tag: Arc<str>,
@@ -311,6 +319,13 @@ pub(crate) struct Subscription {
     pub timeout: Option<Duration>,
     /// To its client and back, for the advice on its prefetch.
     pub round_trip: Duration,
+}
+
+impl Subscription {
+    /// For one from another node. A queue adds up its consumers' round trips, which must not overflow.
+    pub fn is_well_formed(&self) -> bool {
+        self.tag.len() <= u8::MAX.into() && self.round_trip <= Duration::from_millis(MAX_MILLIS)
+    }
 }
 
 #[derive(Debug)]

@@ -1,9 +1,9 @@
 //! Where a routed message goes, shard by shard and, in a cluster, node by node.
 
-use super::{Outbox, Receipt, RemoteReply, RemoteTarget, ReplyAddress, Targets};
+use super::{Outbox, Receipt, Relay, RemoteReply, RemoteTarget, ReplyAddress, Targets};
 use crate::routing::RoutingInput;
 use crate::topology::{QueueAddress, Topology};
-use crate::types::{ChannelId, Message, NodeId, QueueId, ShardId, SplitRecord};
+use crate::types::{ChannelId, Message, QueueId, ShardId, SplitRecord};
 
 /// A body this small costs less to copy into a queue than a reference to it would.
 const NEVER_SHARED_BELOW: usize = 128;
@@ -12,6 +12,8 @@ const NEVER_SHARED_BELOW: usize = 128;
 pub(crate) struct Destinations {
     groups: Vec<(ShardId, Targets)>,
     copies: usize,
+    /// In a cluster, that of the topology by which they were grouped.
+    version: u64,
 }
 
 impl Destinations {
@@ -49,25 +51,27 @@ impl Destinations {
 
     #[inline(never)]
     fn regroup_by_node(&mut self, queues: &[QueueAddress], topology: &Topology) {
-        // A queue's node never changes, so the same queues make the same groups.
+        // The same queues make the same groups, until a replaced node's have a new home.
         let addresses = self.groups.iter().flat_map(|&(shard, ref targets)| {
             targets.queues().iter().map(move |&id| QueueAddress { shard, id })
         });
         let kept = addresses.filter(|address| queues.binary_search(address).is_ok()).count();
-        if kept == queues.len() && kept == self.copies {
+        let is_current = std::mem::replace(&mut self.version, topology.version()) == topology.version();
+        if is_current && kept == queues.len() && kept == self.copies {
             return;
         }
         self.groups.clear();
         self.copies = 0;
-        let place = |queue: &QueueAddress| (queue.shard, topology.remote_home(queue.id));
+        let place =
+            |queue: &QueueAddress| (queue.shard, topology.queue(queue.id).and_then(|def| Relay::to(def)));
         if let [only] = queues {
             return self.push(only.shard, targets(queues, place(only).1, 1));
         }
         let mut queues = queues.to_vec();
         queues.sort_by_cached_key(place);
         for group in queues.chunk_by(|one, next| place(one) == place(next)) {
-            let (shard, node) = place(&group[0]);
-            self.push(shard, targets(group, node, queues.len() as u32));
+            let (shard, relay) = place(&group[0]);
+            self.push(shard, targets(group, relay, queues.len() as u32));
         }
     }
 
@@ -132,7 +136,8 @@ impl Destinations {
     /// One of its targets on other nodes for which publishers have to wait. A whole node comes before any queue.
     pub fn paused(&self, outbox: &Outbox) -> Option<RemoteTarget> {
         let remote = self.groups.iter().filter_map(|&(via, ref targets)| {
-            Some((RemoteTarget { via, node: targets.node()?, queue: None }, targets.queues()))
+            let node = if let Relay::Node(node) = targets.relay()? { Some(node) } else { None };
+            Some((RemoteTarget { via, node, queue: None }, targets.queues()))
         });
         let queues = remote.clone().flat_map(|(node, queues)| {
             queues.iter().map(move |&queue| RemoteTarget { queue: Some(queue), ..node })
@@ -161,11 +166,12 @@ impl Destinations {
     }
 }
 
-fn targets(group: &[QueueAddress], node: Option<NodeId>, copies: u32) -> Targets {
+fn targets(group: &[QueueAddress], relay: Option<Relay>, copies: u32) -> Targets {
     let queues = || group.iter().map(|queue| queue.id).collect();
-    match (node, group) {
+    match (relay, group) {
         (None, [only]) => Targets::Queue(only.id),
         (None, _) => Targets::Queues { queues: queues(), copies },
-        (Some(node), _) => Targets::Remote { node, queues: queues(), copies },
+        (Some(Relay::Node(node)), _) => Targets::Remote { node, queues: queues(), copies },
+        (Some(Relay::Leader(queue)), _) => Targets::Replicated(queue),
     }
 }

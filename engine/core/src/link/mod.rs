@@ -7,6 +7,7 @@
 mod batch;
 mod command;
 mod destinations;
+mod holding;
 mod outbox;
 mod pause;
 mod reply_address;
@@ -16,8 +17,9 @@ mod tests;
 pub use batch::Batch;
 pub(crate) use command::*;
 pub(crate) use destinations::Destinations;
+pub(crate) use holding::{Claim, HolderRole, Holding};
 pub(crate) use outbox::{
     DELIVERY_OVERHEAD, DELIVERY_WINDOW, MIN_DELIVERY_WINDOW, Outbox, ShardSet, delivery_cost,
 };
-pub(crate) use pause::{Creditor, Pause, RemoteTarget};
+pub(crate) use pause::{Creditor, Pause, Relay, RemoteTarget};
 pub(crate) use reply_address::ReplyAddress;

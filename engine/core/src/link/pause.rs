@@ -1,13 +1,34 @@
 //! What a publisher can be made to wait for.
 
 use crate::context::Alarm;
+use crate::topology::QueueDef;
 use crate::types::{NodeId, QueueId, ShardId};
 
-/// A queue on another node, or with no `queue` all that goes to that node by the stand-in on the shard `via`.
+/// What a shard passes commands on to, when they are not for a queue that it hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Relay {
+    /// The home of queues that are not replicated.
+    Node(NodeId),
+    /// The leader of a replicated queue.
+    Leader(QueueId),
+}
+
+impl Relay {
+    pub fn to(queue: &QueueDef) -> Option<Self> {
+        if queue.replicas.is_some() {
+            Some(Self::Leader(queue.address.id))
+        } else {
+            queue.remote_home().map(Self::Node)
+        }
+    }
+}
+
+/// A queue that the stand-in on the shard `via` serves. With no `node` it is replicated, and with no `queue` this is all
+/// that goes to that node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RemoteTarget {
     pub via: ShardId,
-    pub node: NodeId,
+    pub node: Option<NodeId>,
     pub queue: Option<QueueId>,
 }
 

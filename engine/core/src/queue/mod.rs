@@ -26,6 +26,7 @@ mod position;
 mod removal;
 mod report;
 mod requests;
+mod resumption;
 mod returns;
 mod rules;
 mod settle;
@@ -86,11 +87,14 @@ impl Queue {
         warn_if_at_least_once_is_ignored(&def);
         let rules = Rules::of(&def);
         let mut forwarder = Forwarder::default();
+        // Under a later leader, consumers must come after all those of an earlier one, each of which took an entry.
+        let consumers =
+            Consumers::numbered_from(cx.store.proposal(def.address.id).map_or(0, |it| it.index() << 16));
         Self {
             backlog: Backlog::open(def.address.id, &rules, &mut forwarder, &mut cx.store),
             def,
             rules,
-            consumers: Consumers::default(),
+            consumers,
             returns: Returns::default(),
             forwarder,
             requests: Requests::default(),

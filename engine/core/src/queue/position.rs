@@ -46,6 +46,16 @@ impl Position {
         Self(u64::from(lane.0 ^ LaneKey::GREATEST) << SEQ_BITS | seq)
     }
 
+    /// It as one number, for other nodes.
+    #[inline]
+    pub fn name(self) -> u64 {
+        self.0
+    }
+
+    pub fn named(name: u64) -> Self {
+        Self(name)
+    }
+
     #[inline]
     pub fn lane(self) -> LaneKey {
         LaneKey((self.0 >> SEQ_BITS) as u16 ^ LaneKey::GREATEST)
@@ -93,6 +103,10 @@ impl MessageRef {
     pub fn of(position: Position, message: Record) -> Self {
         let flags = NonZeroU32::MIN | if message.is_persistent() { Self::PERSISTENT } else { 0 };
         Self { position, body_size: message.body_len() as u32, flags }
+    }
+
+    pub fn persistent(position: Position, body_size: u32) -> Self {
+        Self { position, body_size, flags: NonZeroU32::MIN | Self::PERSISTENT }
     }
 
     /// Notes how its holder was sent it.

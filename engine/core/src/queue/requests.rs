@@ -19,6 +19,13 @@ pub(super) struct Requests {
 }
 
 impl Requests {
+    pub fn withdraw(&mut self, channel: ChannelId) {
+        if let Some(index) = self.waiting.iter().position(|&(from, _)| from == channel) {
+            self.waiting.remove(index);
+            self.tried -= usize::from(index < self.tried);
+        }
+    }
+
     /// Has each channel run its method again, to find that the queue is gone.
     pub fn close(&mut self, outbox: &mut Outbox) {
         self.waiting.drain(..).for_each(|(channel, _)| outbox.answer(channel, Answer::Gone));
@@ -204,7 +211,10 @@ impl Queue {
         if if_unused && self.consumers.subscribed() > 0 {
             return Err(refusal!(PreconditionFailed, "{} in use", self.def));
         }
-        self.request_deletion(cx);
+        // The channel asks control too. A replicated queue leaves it to that, so that its answer gets there first.
+        if self.def.replicas.is_none() {
+            self.request_deletion(cx);
+        }
         Ok(Answer::Deleting { queue: self.def.address.id, messages })
     }
 }

@@ -5,6 +5,7 @@ mod browse;
 mod connection;
 mod diagnosis;
 mod queue;
+mod replica;
 mod shard;
 
 pub(crate) use browse::Span;
@@ -15,4 +16,5 @@ pub use queue::{
     ConsumerReport, ConsumerState, HeldMessage, MessagePreview, Peek, PeekedMessage, QueueDetail,
     QueueReport, UnackedMessage, Window,
 };
+pub use replica::ReplicaReport;
 pub use shard::{ChannelTotals, QueueTotals, ShardReport};

@@ -3,9 +3,9 @@
 use std::iter::Sum;
 
 use super::Shard;
-use super::hosted::Hosted;
 use crate::budget::{Budget, MemoryUse};
 use crate::connection::{self, Connection};
+use crate::hosted::Hosted;
 use crate::partial_bodies;
 use crate::queue::{Queue, Throttle};
 

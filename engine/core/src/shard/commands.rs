@@ -7,8 +7,8 @@ use super::Shard;
 use crate::connection::ChannelEvent;
 use crate::forward::Refusal;
 use crate::link::{
-    Answer, Batch, Command, HolderKey, Publisher, QueueRequest, Receipt, Recipient, ReplyAddress, Targets,
-    delivery_cost,
+    Answer, Batch, Command, HolderKey, Publisher, QueueRequest, Receipt, Recipient, Relay, ReplyAddress,
+    Targets, delivery_cost,
 };
 use crate::types::{ChannelId, QueueId, Record, RecordIter, ShardId};
 
@@ -54,6 +54,8 @@ impl Shard {
                     let settled = ranges.split_off(..count as usize).expect("the ranges are in the batch");
                     if holder.is_remote() {
                         self.stand_ins().0.settle(holder, outcome, settled);
+                    } else if let Some((stand_in, _)) = self.stand_in_for(queue) {
+                        stand_in.settle(holder, outcome, settled);
                     } else if let Some(hosted) = self.hosted.wake(queue) {
                         hosted.settle(holder, outcome, settled, &mut self.cx);
                     }
@@ -62,6 +64,7 @@ impl Shard {
                     let waiters = self.cx.throttle.refill(connection, bytes);
                     if let Some(remote) = &mut self.remote {
                         remote.stand_ins.handle_refill(connection, &mut self.cx);
+                        remote.replicated.handle_refill(connection);
                     }
                     self.serve_line();
                     self.unthrottle(waiters);
@@ -69,8 +72,9 @@ impl Shard {
                 Command::Reclaim(id) => {
                     if let Some(connection) = self.connections.wake(id) {
                         connection.reclaim_deliveries(from, &mut self.cx.shard);
-                    } else if let Some((sessions, _)) = self.sessions() {
-                        sessions.reclaim(id);
+                    } else if let Some(remote) = &mut self.remote {
+                        remote.sessions.reclaim(id);
+                        remote.replicated.reclaim(id);
                     }
                 }
                 Command::SmallWindows => {
@@ -81,15 +85,13 @@ impl Shard {
                 }
 
                 Command::Request { queue, from, request } => self.request(queue, from, request),
-                Command::Fence(channel, None) => self.cx.shard.outbox.answer(channel, Answer::Fenced),
-                Command::Fence(channel, Some(node)) => {
-                    let (stand_ins, cx) = self.stand_ins();
-                    stand_ins.fence(node, channel, &mut cx.shard);
-                }
+                Command::Fence(channel, relay) => self.fence(channel, relay),
                 Command::Holder { queue, holder, command } => {
                     if holder.is_remote() {
                         let (stand_ins, cx) = self.stand_ins();
                         stand_ins.handle_command(holder, command, &cx.shard);
+                    } else if let Some((stand_in, shard)) = self.stand_in_for(queue) {
+                        stand_in.handle_command(holder, command, shard);
                     } else if let Some(hosted) = self.hosted.wake(queue) {
                         hosted.handle_command(holder, command, &mut self.cx);
                     }
@@ -104,8 +106,10 @@ impl Shard {
 
                 Command::Answer(to, answer) => {
                     let message = matches!(answer, Answer::Got { .. }).then(|| next(messages));
-                    let is_remote = (self.sessions()).is_some_and(|(sessions, cx)| {
-                        sessions.answer(to, &answer, message, from, &mut cx.shard)
+                    let Self { remote, hosted, cx, .. } = self;
+                    let is_remote = remote.as_mut().is_some_and(|remote| {
+                        remote.sessions.answer(to, &answer, message, from, &mut cx.shard)
+                            || remote.replicated.answer(to, (&answer, message), hosted, cx)
                     });
                     if !is_remote {
                         self.tell(to, ChannelEvent::Answer(answer, message));
@@ -113,9 +117,10 @@ impl Shard {
                 }
                 Command::Notify(to, event) => {
                     if !self.tell(to.channel, ChannelEvent::Holder(to.subscriber, event))
-                        && let Some((sessions, _)) = self.sessions()
+                        && let Some(remote) = &mut self.remote
                     {
-                        sessions.notify(to, event, from);
+                        remote.sessions.notify(to, event, from);
+                        remote.replicated.notify(to, event);
                     }
                 }
                 Command::Bounce { to, number } => {
@@ -125,6 +130,7 @@ impl Shard {
                         session.handle_bounce(number);
                     }
                 }
+                Command::Packet(packet) => self.cluster().replicated.handle_packet(*packet),
             }
         }
         if from != self.id {
@@ -154,6 +160,10 @@ impl Shard {
                 self.pass_reply(address, bounce_to, receipt, next(messages));
                 false
             }
+            &Targets::Replicated(queue) => match self.stand_in_for(queue) {
+                Some((stand_in, shard)) => return stand_in.publish(count, receipt, messages, shard),
+                None => self.enqueue(queue, count, receipt, messages),
+            },
             Targets::Remote { .. } | Targets::RemoteReply(_) => {
                 let (stand_ins, cx) = self.stand_ins();
                 return stand_ins.publish(targets, count, receipt, messages, &mut cx.shard);
@@ -175,7 +185,14 @@ impl Shard {
     ) -> bool {
         let run = messages.take(count as usize);
         if let Some(hosted) = self.hosted.wake(id) {
-            return hosted.publish(id, run, receipt, &mut self.cx);
+            return hosted.publish(
+                run,
+                receipt.map(|first| first.publisher.kind()),
+                &mut self.cx,
+                |offset, outbox| {
+                    receipt.into_iter().for_each(|first| outbox.refused(first.plus(offset), id));
+                },
+            );
         }
         // The queue has been deleted. A client's publish is confirmed, as if it had come a moment sooner.
         // A forwarder must hear that this target did not take its letter, or it would let go of the last copy.
@@ -215,8 +232,23 @@ impl Shard {
         }
     }
 
+    fn fence(&mut self, from: ChannelId, relay: Option<Relay>) {
+        if let Some(Relay::Node(node)) = relay {
+            let (stand_ins, cx) = self.stand_ins();
+            stand_ins.fence(node, from, &mut cx.shard);
+        } else if let Some(Relay::Leader(queue)) = relay
+            && let Some((stand_in, shard)) = self.stand_in_for(queue)
+        {
+            stand_in.fence(from, shard);
+        } else {
+            self.cx.shard.outbox.answer(from, Answer::Fenced);
+        }
+    }
+
     fn request(&mut self, queue: QueueId, from: ChannelId, request: QueueRequest) {
-        if let Some(hosted) = self.hosted.wake(queue) {
+        if let Some((stand_in, shard)) = self.stand_in_for(queue) {
+            stand_in.request(from, request, shard.now.time);
+        } else if let Some(hosted) = self.hosted.wake(queue) {
             hosted.handle_request(from, request, &mut self.cx.shard.outbox);
         } else if request
             .holder()
@@ -261,8 +293,9 @@ impl Shard {
     ) {
         let event = ChannelEvent::Deliver { subscriber: to.subscriber, count, redelivered, messages };
         let is_taken = self.tell(to.channel, event)
-            || self.sessions().is_some_and(|(sessions, cx)| {
-                sessions.deliver(to, (count, redelivered), from, messages, &cx.shard)
+            || self.remote.as_mut().is_some_and(|remote| {
+                remote.sessions.deliver(to, (count, redelivered), from, messages, &self.cx.shard)
+                    || remote.replicated.deliver(to, (count, redelivered), messages, &self.hosted, &self.cx)
             });
         if !is_taken {
             // The channel has released its holders, so the queue takes these back by itself.

@@ -11,8 +11,11 @@ use crate::types::{Now, Time, WallTime};
 
 impl Shard {
     pub(super) fn handle_lease(&mut self, until: WallTime) {
-        self.lease_until = Some(until);
+        let was_held = self.lease_until.replace(until).is_some() && self.cx.shard.lease == LeaseState::Held;
         self.check_lease();
+        if !was_held && self.cx.shard.lease == LeaseState::Held {
+            self.cluster().replicated.handle_lease();
+        }
     }
 
     #[inline]

@@ -7,11 +7,9 @@
 mod checks;
 mod commands;
 mod fanout;
-mod hosted;
 mod lease;
 mod receipts;
 mod reclaim;
-mod registry;
 mod remote;
 mod removal;
 mod report;
@@ -27,18 +25,18 @@ use rustc_hash::FxHashMap;
 
 #[cfg(feature = "checks")]
 pub use self::checks::LeakCheck;
-use self::hosted::Hosted;
 use self::receipts::Receipts;
 use self::reclaim::ReclaimTimer;
-use self::registry::Registry;
 pub use self::sockets::Socket;
 use crate::budget::{Budget, MemoryUse};
 use crate::cluster::remote::Remote;
 use crate::connection::Connection;
 use crate::context::{Alarm, Context};
 use crate::control::{Call, Notice};
+use crate::hosted::Hosted;
 use crate::link::{Batch, Outbox, RemoteTarget};
 use crate::queue::{Queue, QueueContext, Throttle, Waiter};
+use crate::registry::Registry;
 use crate::settings::ClientSettings;
 use crate::stats::{SeriesQuota, ShardStats};
 use crate::store::{Damage, DiskCompletion, DiskRequest, Loss, Store};
@@ -163,6 +161,17 @@ impl Shard {
         }
     }
 
+    #[inline]
+    fn handle_damage(&mut self) {
+        while let Some(damage) = self.cx.store.poll_damage() {
+            self.log_damage(&damage);
+        }
+        while let Some(block) = self.cx.store.poll_damaged_block() {
+            let now = self.cx.shard.now.time;
+            self.cluster().replicated.mend(block, now);
+        }
+    }
+
     #[cold]
     fn log_damage(&self, Damage { path, bytes, set_aside, loss }: &Damage) {
         let &Loss::Messages { queue, count } = loss else { return };
@@ -179,9 +188,7 @@ impl Shard {
     fn handle_completion(&mut self, completion: DiskCompletion) {
         let was_full = self.cx.store.is_disk_full();
         self.cx.store.handle_completion(completion, self.cx.shard.now.time);
-        if let Some(damage) = self.cx.store.poll_damage() {
-            self.log_damage(&damage);
-        }
+        self.handle_damage();
         if self.cx.store.is_disk_full() != was_full {
             // On a full disk a queue delivers without waiting for its letters and retries to move, and moves none.
             self.hosted.wake_all().for_each(drop);
@@ -221,6 +228,7 @@ impl Shard {
                 self.cx.throttle.loads.finish(queue, &mut self.cx.shard.budget);
                 self.hosted.wake(queue);
                 self.closed_queues.wake(queue);
+                self.remote.iter_mut().for_each(|remote| remote.replicated.wake(queue));
             }
             self.run_local();
             self.wake_waiting_for_room();
@@ -228,8 +236,8 @@ impl Shard {
             self.advance_closed_queues();
             self.answer_publishers();
             self.run_local();
-            if let Some(remote) = &mut self.remote {
-                remote.sessions.return_credit(&self.cx.shard);
+            if self.remote.is_some() {
+                self.advance_remote();
             }
             self.flush_connections();
             if long_job || !self.has_work() {
@@ -260,7 +268,10 @@ impl Shard {
     pub fn has_work(&self) -> bool {
         self.cx.shard.outbox.has_local()
             || self.hosted.woken() + self.closed_queues.woken() + self.connections.woken() > 0
-            || self.remote.as_ref().is_some_and(|remote| remote.has_work())
+            || self
+                .remote
+                .as_ref()
+                .is_some_and(|remote| remote.has_work(self.takes_publishes(), &self.cx.store))
             || self.cx.store.has_woken()
             || self.cx.store.has_steps()
             || self.cx.throttle.has_relieved()
@@ -428,13 +439,17 @@ impl Shard {
     /// Whether its connections and sessions are gone and its queues have nothing under way.
     pub fn is_at_rest(&self) -> bool {
         self.connections.len() + self.closed_queues.len() == 0
-            && self.remote.as_ref().is_none_or(|remote| remote.sessions.is_empty())
+            && self
+                .remote
+                .as_ref()
+                .is_none_or(|remote| remote.sessions.is_empty() && remote.replicated.is_at_rest())
             && !self.has_work()
             && self.hosted.values().all(Hosted::is_at_rest)
     }
 
     /// The last step of a clean stop, once every shard is at rest. It is over when the store is stopped.
     pub fn stop_store(&mut self) {
+        self.remote.iter_mut().for_each(|remote| remote.replicated.stop());
         self.cx.store.stop();
     }
 }

@@ -55,7 +55,11 @@ impl Shard {
         let clients = ClientCounts {
             connections: shard.connections(),
             channels: shard.channels(),
-            holders: throttle.holders() + self.remote.as_ref().map_or(0, |remote| remote.stand_ins.holders()),
+            holders: throttle.holders()
+                + self
+                    .remote
+                    .as_ref()
+                    .map_or(0, |remote| remote.stand_ins.holders() + remote.replicated.holders()),
         };
         if shard.budget.rebalance(topology, clients) {
             size_store(&mut self.cx.store, shard);

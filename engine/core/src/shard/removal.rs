@@ -1,13 +1,14 @@
 //! Removing a queue. Clients find it gone at once, but it first sends the dead letters that it owes.
 
 use super::Shard;
-use super::hosted::Hosted;
+use crate::hosted::Hosted;
 use crate::types::QueueId;
 
 impl Shard {
     /// Does nothing if the queue does not live here.
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         let cx = &mut self.cx;
+        self.remote.iter_mut().for_each(|remote| remote.replicated.remove(id, cx));
         match self.hosted.remove(id) {
             Some(Hosted::Queue(mut queue)) => {
                 cx.shard.stats.queues_deleted += 1;

@@ -6,13 +6,13 @@
 use std::time::Duration;
 
 use super::Shard;
-use super::hosted::Hosted;
 use crate::connection::Connection;
 use crate::context::Context;
+use crate::hosted::Hosted;
 use crate::queue::{Queue, QueueContext};
 use crate::report::{
     Browse, BrowseStep, ChannelReport, ConnectionReport, ConsumerReport, MessageHandle, Peek, QueueDetail,
-    QueueReport, QueueTotals, ShardReport,
+    QueueReport, QueueTotals, ReplicaReport, ShardReport,
 };
 use crate::stats::{ExchangeCounts, Figure, VhostFigures};
 use crate::types::{ConnectionId, ExchangeId, Now, QueueId};
@@ -69,6 +69,15 @@ impl Shard {
 
     pub fn list_queues(&mut self, from: usize, list: &mut Vec<QueueReport>, now: Now) -> Option<usize> {
         self.page_of_queues(from, now, |queue, cx| list.push(queue.report(cx)))
+    }
+
+    /// Every node has a report of each replicated queue.
+    pub fn list_replicas(&mut self, from: usize, list: &mut Vec<ReplicaReport>, _: Now) -> Option<usize> {
+        self.remote.as_mut()?.replicated.list(from, PAGE, list, &self.cx.store)
+    }
+
+    pub fn replica_report(&self, id: QueueId) -> Option<ReplicaReport> {
+        self.remote.as_ref()?.replicated.report(id, &self.cx.store)
     }
 
     pub fn list_consumers(&mut self, from: usize, list: &mut Vec<ConsumerReport>, now: Now) -> Option<usize> {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::Shard;
-use super::hosted::Hosted;
 use crate::connection::ChannelEvent;
 use crate::control::{Caller, ControlRequest, Notice, Update};
+use crate::hosted::Hosted;
 use crate::link::Answer;
-use crate::topology::QueueDef;
+use crate::topology::{QueueDef, QueueKind};
 use crate::types::AmqpError;
 
 impl Shard {
@@ -57,18 +57,31 @@ impl Shard {
             .shard
             .outbox
             .call(ControlRequest::Applied { shard: self.id, version: update.topology.version() }, None);
+        self.remote.iter_mut().for_each(|remote| remote.replicated.route_early(&mut self.cx.shard));
         self.catch_up();
     }
 
     /// Starts to host `def` or changes its settings, if it lives here. Returns whether that made a new queue.
     pub(super) fn configure_queue(&mut self, def: &Arc<QueueDef>) -> bool {
-        if def.address.shard != self.id || !def.is_local {
+        if def.address.shard != self.id {
             return false;
+        }
+        let is_replicated = def.replicas.is_some();
+        if is_replicated && self.cluster().replicated.configure(def) {
+            // A broker that founds a cluster has its queues open. Their messages become the first replicas.
+            let Some(alone) = self.hosted.remove(def.address.id) else {
+                return def.is_local && def.kind != QueueKind::Delay;
+            };
+            self.cx.store.keep_lanes(def.address.id);
+            alone.discard(&mut self.cx);
         }
         if let Some(hosted) = self.hosted.wake(def.address.id) {
             if let Some(queue) = hosted.as_queue_mut() {
                 queue.configure(Arc::clone(def), self.cx.shard.now.time);
             }
+            return false;
+        }
+        if is_replicated || !def.is_local {
             return false;
         }
         let hosted = Hosted::open(Arc::clone(def), &mut self.cx);

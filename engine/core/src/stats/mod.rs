@@ -23,4 +23,4 @@ pub use quantiles::Quantiles;
 pub use queue::{QueueCounters, QueueRates, QueueStats};
 pub use series::{Claim, QueueLatencies, SeriesReport};
 pub use series_quota::SeriesQuota;
-pub use shard::{Departed, ShardCounters, ShardRates, ShardStats};
+pub use shard::{Departed, ReplicationStats, ShardCounters, ShardRates, ShardStats};

@@ -75,6 +75,19 @@ pub struct Departed {
     pub other: QueueCounters,
 }
 
+/// What a shard has done for its replicated queues.
+#[derive(Debug, Default)]
+pub struct ReplicationStats {
+    /// Those that it has won.
+    pub elections: u64,
+    /// From proposing an entry to applying it.
+    pub commit_latency: Latency,
+    /// Sent to followers that the log could not bring up to date.
+    pub caught_up_bytes: u64,
+    /// Damaged blocks whose messages were fetched from another node.
+    pub mended_blocks: u64,
+}
+
 /// Dereferences to its counters.
 #[derive(Debug, Default)]
 pub struct ShardStats {
@@ -85,6 +98,7 @@ pub struct ShardStats {
     pub ack_latency: Latency,
     /// From reading a publish to its confirm.
     pub confirm_latency: Latency,
+    pub replication: ReplicationStats,
     recent_confirms: RecentDurations,
     pub(crate) sizes: Buckets<{ SIZE_BOUNDS.len() }>,
     pub(crate) ack_batches: Buckets<{ ACK_BATCH_BOUNDS.len() }>,

@@ -26,11 +26,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::disk::{DiskJob, JournalWrite};
-use super::format::{FileName, JournalEncoder, JournalFile, SECTOR, ShardEpoch};
+use super::format::{FileName, JournalEncoder, JournalFile, ReplicaRecord, SECTOR, ShardEpoch};
 use super::lanes::{Applied, Lanes};
 use super::space::DiskSpace;
 use super::values::{DIRECT_ALIGNMENT, LaneChange, LaneId, Payload, Sizes, Ticket};
-use crate::types::Time;
+use crate::types::{QueueId, Time};
 
 /// How long changes wait when no confirm depends on them.
 const LINGER: Duration = Duration::from_millis(100);
@@ -128,6 +128,10 @@ impl Journal {
             self.forming.changes.push(lanes[id].name(), change);
         }
         applied
+    }
+
+    pub fn record_replica(&mut self, queue: QueueId, record: &ReplicaRecord) {
+        self.forming.changes.push_replica(queue, record);
     }
 
     /// Covers every change recorded so far, and has them written without lingering.

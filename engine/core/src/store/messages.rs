@@ -4,23 +4,31 @@ use std::iter::Take;
 use std::ops::Range;
 
 use super::Store;
-use super::lanes::{LaneSummary, ReadablePage};
+use super::lanes::{Applied, LaneSummary, ReadablePage};
 use super::values::{LaneChange, LaneId, LaneName, LaneRole, Mark, Seq};
 use crate::types::{QueueId, Record, RecordIter};
 
 impl Store {
     pub fn open_lane(&mut self, queue: QueueId, priority: u8, durable: bool) -> LaneId {
-        self.lanes.open(LaneName { queue, priority, serial: LaneName::MAIN }, durable)
+        self.open(queue, priority, Some(LaneName::MAIN), durable)
     }
 
     /// Opens another lane for the queue and priority of the lane `id`.
     pub(crate) fn open_beside(&mut self, id: LaneId, role: LaneRole) -> LaneId {
         let serial = match role {
-            LaneRole::Main => LaneName::MAIN,
-            LaneRole::Recalls => LaneName::RECALLS,
-            LaneRole::Run => self.next_run,
+            LaneRole::Main => Some(LaneName::MAIN),
+            LaneRole::Recalls => Some(LaneName::RECALLS),
+            LaneRole::Run => None,
         };
-        self.open_named(LaneName { serial, ..self.lanes[id].name() }, self.lanes[id].is_durable())
+        let LaneName { queue, priority, .. } = self.lanes[id].name();
+        self.open(queue, priority, serial, self.lanes[id].is_durable())
+    }
+
+    /// A lane without a `serial` is a new run.
+    fn open(&mut self, queue: QueueId, priority: u8, serial: Option<u64>, durable: bool) -> LaneId {
+        self.open_replicated(queue, priority, serial).unwrap_or_else(|| {
+            self.open_named(LaneName { queue, priority, serial: serial.unwrap_or(self.next_run) }, durable)
+        })
     }
 
     pub(super) fn open_named(&mut self, name: LaneName, durable: bool) -> LaneId {
@@ -32,9 +40,9 @@ impl Store {
         self.lanes[id].name().role()
     }
 
-    /// The lanes that a restart found for `queue`, by priority. Some may be empty.
+    /// The lanes that a restart or a new leader finds for `queue`, by priority. Some may be empty.
     pub fn take_recovered(&mut self, queue: QueueId) -> Vec<(u8, LaneId, LaneSummary)> {
-        let ids = self.recovered.remove(&queue).unwrap_or_default();
+        let ids = self.take_replicated(queue).or_else(|| self.recovered.remove(&queue)).unwrap_or_default();
         if self.recovered.is_empty() {
             self.recovered.shrink_to_fit();
         }
@@ -47,6 +55,12 @@ impl Store {
     /// Nothing is journaled, because a restart keeps only the lanes of queues that the topology still has.
     /// So a queue that goes on must first settle the lane's messages.
     pub fn drop_lane(&mut self, id: LaneId) {
+        if self.lanes[id].is_replicated() {
+            return self.propose_drop(id);
+        }
+        if let Some(kept) = self.recovered.get_mut(&self.lanes[id].name().queue) {
+            return kept.push(id);
+        }
         if self.role_of(id) == LaneRole::Main {
             self.damage.forget(self.lanes[id].name().queue);
         }
@@ -57,11 +71,28 @@ impl Store {
         }
     }
 
+    #[inline(always)]
+    fn change(&mut self, id: LaneId, change: LaneChange) -> Applied {
+        if self.lanes[id].is_replicated() {
+            self.propose(id, change);
+            return Applied { is_durable: true, ..Applied::default() };
+        }
+        self.journal.apply_and_record(&mut self.lanes, id, change)
+    }
+
+    #[inline]
+    pub(super) fn note_applied(&mut self, queue: QueueId, applied: Applied) {
+        self.needs_tick |= applied.frees_disk;
+        if applied.wakes_reader {
+            self.wakeups.wake(queue);
+        }
+    }
+
     /// Journals the message if it is persistent and the lane is durable.
     #[inline]
     pub fn append(&mut self, id: LaneId, message: Record) -> Seq {
         let seq = self.lanes[id].end();
-        let applied = self.journal.apply_and_record(&mut self.lanes, id, LaneChange::Message(seq, message));
+        let applied = self.change(id, LaneChange::Message(seq, message));
         if applied.is_durable {
             self.lanes.bound_mut(id).note_journaled(seq, self.journal.forming_number());
         }
@@ -119,30 +150,27 @@ impl Store {
     /// The first live message at or after `from`.
     #[inline]
     pub fn next_live(&self, id: LaneId, from: Seq) -> Option<Seq> {
-        self.lanes[id].next_live(from)
+        let seq = self.lanes[id].next_live(from)?;
+        if self.lanes[id].may_be_settling(seq) { self.skip_settling(id, seq) } else { Some(seq) }
     }
 
     /// How many messages from `from` on are live.
     #[cfg(any(test, feature = "checks"))]
     pub fn count_live(&self, id: LaneId, from: Seq) -> u64 {
-        self.lanes.count_live(id, from)
+        self.lanes.count_live(id, from) - self.count_settling(id, from)
     }
 
     /// Removes for good whichever of `seqs` are live. `persistent_bytes` is the size of the persistent
     /// bodies among them; only its sum over a turn need be exact.
     #[inline]
     pub fn settle(&mut self, id: LaneId, seqs: Range<Seq>, persistent_bytes: u64) {
-        let change = LaneChange::Settle { seqs, body_bytes: persistent_bytes };
-        let applied = self.journal.apply_and_record(&mut self.lanes, id, change);
-        self.needs_tick |= applied.frees_disk;
-        if applied.wakes_reader {
-            self.wakeups.wake(self.lanes[id].name().queue);
-        }
+        let applied = self.change(id, LaneChange::Settle { seqs, body_bytes: persistent_bytes });
+        self.note_applied(self.lanes[id].name().queue, applied);
     }
 
     /// The mark lasts until the message is settled. Returns whether it was journaled, as the message was.
     pub fn set_mark(&mut self, id: LaneId, seq: Seq, mark: Mark) -> bool {
-        self.journal.apply_and_record(&mut self.lanes, id, LaneChange::Mark(seq, mark)).is_durable
+        self.change(id, LaneChange::Mark(seq, mark)).is_durable
     }
 
     #[inline]
@@ -157,25 +185,40 @@ impl Store {
 
     /// The marks of a lane's live messages, in order, leaving out default marks.
     pub fn marks(&self, id: LaneId) -> impl Iterator<Item = (Seq, Mark)> {
-        let blocks = self.lanes[id].blocks().iter();
-        blocks.flat_map(|block| block.marks().map(|(at, mark)| (block.first() + Seq::from(at), mark)))
+        self.lanes[id].marks()
     }
 
     /// Whether handing out messages from `seq` on needs [`Self::permit_delivery`].
     #[inline]
     pub fn needs_permit(&self, id: LaneId, seq: Seq) -> bool {
-        self.lanes[id].bound().has_durable_from(seq) && self.permits.are_needed()
+        let lane = &self.lanes[id];
+        lane.bound().has_durable_from(seq) && (self.permits.are_needed() || lane.is_replicated())
     }
 
     /// How many of the `wanted` messages, which were never handed out, may be handed out now. If none
     /// may, [`Self::poll_woken`] will name the lane's queue when it should ask again.
     pub fn permit_delivery(&mut self, id: LaneId, wanted: Range<Seq>) -> u64 {
+        if self.lanes[id].is_replicated() {
+            if let Some(bound) = self.lanes[id].bound().raised_for(&wanted) {
+                self.propose(id, LaneChange::DeliveryBound(bound));
+            }
+            self.permits.note_active(id, &mut self.lanes);
+            return wanted.end - wanted.start;
+        }
         match self.permits.request(id, wanted, &mut self.lanes, &mut self.journal) {
             Ok(count) => count,
             Err(ticket) => {
                 self.wakeups.after_sync(self.lanes[id].name().queue, ticket);
                 0
             }
+        }
+    }
+
+    /// Brings the bound back to the messages that have been handed out.
+    pub(super) fn lower_bound(&mut self, id: LaneId) {
+        let bound = self.lanes[id].bound();
+        if bound.delivered() < bound.journaled() {
+            self.change(id, LaneChange::DeliveryBound(bound.delivered()));
         }
     }
 

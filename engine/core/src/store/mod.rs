@@ -19,6 +19,7 @@
 //! | `recovery` | Builds stores from the files, and repairs those |
 //! | `messages`, `requests` | The two sides of [`Store`]: what queues call, and what it asks of the disk |
 //! | `checkpoint`, `permits` | When to take a checkpoint; how far deliveries may go |
+//! | `replicas` | The lanes and logs of replicated queues |
 //! | `journal`, `paging` | Group commit; moving blocks between memory and segments |
 //! | `lanes`, `space`, `wakeups` | The messages; whether the disk has room; the queues that wait for the disk |
 //! | `disk`, `damage` | Carries out requests; what stands in for a block that cannot be read |
@@ -35,6 +36,7 @@ mod messages;
 mod paging;
 mod permits;
 mod recovery;
+mod replicas;
 mod requests;
 mod space;
 mod values;
@@ -51,15 +53,18 @@ pub use self::damage::{Damage, Loss};
 use self::disk::Ledger;
 pub use self::disk::{DiskCompletion, DiskRequest, File, FileSystem, Space, StoreError, Track};
 use self::format::ShardEpoch;
+pub(crate) use self::format::{EntryParts, Outline};
 use self::journal::Journal;
 pub use self::lanes::LaneSummary;
 use self::lanes::Lanes;
 use self::paging::{Loader, Spiller};
 use self::permits::Permits;
 pub use self::recovery::{Findings, Orphans, check_version, has_lanes, recover, repair, verify};
+use self::replicas::Replicas;
+pub(crate) use self::replicas::{CopyProgress, DamagedBlock, LaneEnds, Proposal, Replica};
 use self::space::DiskSpace;
-pub(crate) use self::values::LaneRole;
 pub use self::values::{DIRECT_ALIGNMENT, LaneId, Mark, MarkState, Seq, StoreSettings, Ticket};
+pub(crate) use self::values::{HardState, LaneRole, LogEntry, SafePoint};
 use self::values::{LaneName, Sizes};
 use self::wakeups::Wakeups;
 use crate::types::{QueueId, Time};
@@ -84,6 +89,9 @@ pub struct Store {
     recovered: FxHashMap<QueueId, Vec<LaneId>>,
     /// No lane has had this serial, or any higher.
     next_run: u64,
+    replicas: Replicas,
+    /// Those of replicated lanes, until their queues have been told.
+    damaged_blocks: Vec<DamagedBlock>,
     journal: Journal,
     checkpoints: Checkpoints,
     permits: Permits,
@@ -115,6 +123,8 @@ impl Store {
             lanes: Lanes::new(writer, sizes),
             recovered: FxHashMap::default(),
             next_run: LaneName::FIRST_RUN,
+            replicas: Replicas::default(),
+            damaged_blocks: Vec::new(),
             journal: Journal::new(writer, salt, sizes),
             checkpoints: Checkpoints::new(writer, sizes),
             permits: Permits::new(writer),
@@ -143,9 +153,24 @@ impl Store {
         self.journal.synced()
     }
 
-    /// Has [`Self::poll_woken`] name `queue` once `ticket` is safe.
-    pub fn wake_when_synced(&mut self, queue: QueueId, ticket: Ticket) {
-        self.wakeups.after_sync(queue, ticket);
+    /// Covers every change so far to a durable lane, and has it made safe promptly.
+    pub(crate) fn safe_point(&mut self, id: LaneId) -> SafePoint {
+        match self.proposal(self.lanes[id].name().queue) {
+            Some(proposal) => SafePoint::Committed(proposal.barrier()),
+            None => SafePoint::Synced(self.ticket()),
+        }
+    }
+
+    /// Whether no crash can undo what `point` covers. If one can, [`Self::poll_woken`] will name `queue`.
+    pub(crate) fn has_reached(&mut self, queue: QueueId, point: SafePoint) -> bool {
+        match point {
+            SafePoint::Synced(ticket) if ticket > self.synced() => {
+                self.wakeups.after_sync(queue, ticket);
+                false
+            }
+            SafePoint::Committed(index) => self.has_committed(queue, index),
+            SafePoint::Now | SafePoint::Synced(_) => true,
+        }
     }
 
     /// A queue that had to wait for the disk, and should try again. A block that it was waiting to

@@ -15,6 +15,8 @@
 //! next request, for 100 to 149, raises it to 250. If the consumer leaves after message 199, the bound is
 //! soon 200, and a crash flags nothing from there on.
 //!
+//! A replicated lane's bound is in its log instead, and its leader holds each delivery until the bound is committed.
+//!
 //! A journal that has no room cannot raise a bound, yet consumers must go on draining. So bounds count
 //! only while the shard's `bounds` file exists, and removing that needs no room. Without the file a
 //! crash flags every message.
@@ -87,43 +89,47 @@ impl Permits {
                 lanes.bound_mut(id).await_raise(journal.ticket());
             }
         }
+        self.note_active(id, lanes);
+        lanes.bound_mut(id).permit(wanted)
+    }
+
+    #[inline]
+    pub fn note_active(&mut self, id: LaneId, lanes: &mut Lanes) {
         let bound = lanes.bound_mut(id);
         if !bound.is_active() {
             bound.set_active(true);
             self.active.push(id);
         }
-        bound.permit(wanted)
     }
 
-    /// At the end of each period, lowers the bounds of the lanes that have stopped handing out messages.
+    /// At the end of each period, returns the lanes that have stopped handing out messages, and whose bounds are to be
+    /// lowered.
     #[inline]
-    pub fn review(&mut self, now: Time, lanes: &mut Lanes, journal: &mut Journal) {
-        if self.period_ends.is_some_and(|end| end <= now) {
-            self.end_period(lanes, journal);
-        }
+    pub fn review(&mut self, now: Time, lanes: &mut Lanes, synced: Ticket) -> Vec<LaneId> {
+        let is_over = self.period_ends.take_if(|end| *end <= now).is_some();
+        let stopped = if is_over { self.end_period(lanes, synced) } else { Vec::new() };
         if self.period_ends.is_none() && !self.active.is_empty() {
             self.period_ends = Some(now + PERIOD);
         }
+        stopped
     }
 
-    fn end_period(&mut self, lanes: &mut Lanes, journal: &mut Journal) {
-        self.period_ends = None;
-        let bounds_count = self.are_needed();
+    fn end_period(&mut self, lanes: &mut Lanes, synced: Ticket) -> Vec<LaneId> {
+        let (are_needed, mut stopped) = (self.are_needed(), Vec::new());
         self.active.retain(|&id| {
             if !lanes.get(id).is_some_and(|lane| lane.bound().is_active()) {
                 return false;
             }
+            let bound_counts = are_needed || lanes[id].is_replicated();
             let bound = lanes.bound_mut(id);
-            if bounds_count && !bound.end_period(journal.synced()) {
+            if bound_counts && !bound.end_period(synced) {
                 return true;
             }
             bound.set_active(false);
-            let delivered = bound.delivered();
-            if bounds_count && delivered < bound.journaled() {
-                journal.apply_and_record(lanes, id, LaneChange::DeliveryBound(delivered));
-            }
+            stopped.extend(bound_counts.then_some(id));
             false
         });
+        stopped
     }
 
     /// Gives up the bounds if a delivery may be waiting for a journal that has no room.

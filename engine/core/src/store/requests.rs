@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::checkpoint::CheckpointGoal;
 use super::disk::{DiskCompletion, DiskJob, DiskRequest, StoreError, Track};
-use super::{Store, paging};
+use super::{DamagedBlock, Store, paging};
 use crate::types::Time;
 
 /// How often memory and space are given back, and a full disk is tried again. An idle store does not tick.
@@ -28,7 +28,9 @@ impl Store {
         if self.is_stopping {
             self.advance_stop();
         } else {
-            self.permits.review(now, &mut self.lanes, &mut self.journal);
+            for id in self.permits.review(now, &mut self.lanes, self.journal.synced()) {
+                self.lower_bound(id);
+            }
             if self.checkpoints.is_due(&self.journal, &self.space) {
                 self.checkpoints.begin(CheckpointGoal::Reuse);
             }
@@ -112,7 +114,7 @@ impl Store {
     fn poll_checkpoint(&mut self) -> Option<DiskJob> {
         self.checkpoints.poll(
             self.is_stopping,
-            &mut self.lanes,
+            (&mut self.lanes, &self.replicas),
             &mut self.journal,
             &self.spiller,
             &self.space,
@@ -150,15 +152,23 @@ impl Store {
         let Self { lanes, journal, checkpoints, loader, spiller, space, wakeups, .. } = self;
         match (job, result) {
             (DiskJob::ReadBlock(read), result) => {
+                let id = read.block;
                 if let Some(damage) = loader.handle_read(read, result, lanes, spiller, wakeups)? {
-                    checkpoints.note_outdated();
-                    self.damage.push(damage);
+                    let block = DamagedBlock { id, damage };
+                    if lanes[id.lane].is_replicated() {
+                        self.damaged_blocks.push(block);
+                    } else {
+                        self.give_up_on(block);
+                    }
                 }
             }
             (DiskJob::WriteJournal(write), Ok(())) => journal.handle_written(write, now, space),
             (DiskJob::TruncateJournal(_) | DiskJob::RemoveJournal(_), Ok(())) => journal.handle_file_freed(),
             (DiskJob::WriteSegment(write), Ok(())) => spiller.handle_written(write, lanes),
-            (DiskJob::WriteCheckpoint { .. }, Ok(())) => checkpoints.handle_written(lanes, journal, space),
+            (DiskJob::WriteCheckpoint { .. }, Ok(())) => {
+                checkpoints.handle_written(lanes, journal, space);
+                self.replicas.wake_after_checkpoint(checkpoints.last_safe(), wakeups);
+            }
             (DiskJob::RemoveSegments(_), Ok(())) => {}
             (DiskJob::Probe { free }, Ok(())) => space.handle_probed(free, lanes.resident() as u64),
             (DiskJob::VoidBounds(_), Ok(())) => {
@@ -192,7 +202,9 @@ impl Store {
         let has_sparse_segments = self.compact();
         self.needs_tick = journaled > 0 || has_new_pages || has_sparse_segments || self.space.is_full();
         let is_idle = journaled <= self.sizes.slack;
-        if let Some(goal) = self.checkpoints.consider(is_idle, &self.lanes, &self.journal, &self.space) {
+        if let Some(goal) =
+            self.checkpoints.consider(is_idle, (&self.lanes, &self.replicas), &self.journal, &self.space)
+        {
             self.checkpoints.begin(goal);
         }
     }

@@ -169,6 +169,10 @@ impl Topology {
         self.queues.values()
     }
 
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueDef>> {
         self.queues.get(&id)
     }

@@ -62,6 +62,17 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Appends the record with its body, even if that is shared.
+    #[inline]
+    pub fn encode_inline(self, bytes: &mut Vec<u8>) {
+        let start = bytes.len();
+        bytes.extend_from_slice(self.bytes);
+        if let Some(body) = self.shared {
+            bytes[start] = self.flags().with(MessageFlags::SHARED, false).0;
+            bytes.extend_from_slice(body);
+        }
+    }
+
     #[inline]
     fn field<const N: usize>(self, range: Range<usize>) -> [u8; N] {
         self.bytes[range].try_into().expect("the range has that length")
@@ -174,6 +185,11 @@ impl<'a> SplitRecord<'a> {
     #[inline]
     pub fn size(self) -> usize {
         self.head.len() + self.body.len()
+    }
+
+    #[inline]
+    pub fn body_len(self) -> usize {
+        self.body.len()
     }
 
     #[inline]

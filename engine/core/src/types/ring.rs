@@ -76,6 +76,15 @@ impl<T> Ring<T> {
     }
 
     #[inline]
+    pub fn get(&self, number: u64) -> Option<&T> {
+        if (self.base..self.next).contains(&number) {
+            self.slots[self.index(number)].as_ref()
+        } else {
+            self.stragglers.get(&number)
+        }
+    }
+
+    #[inline]
     pub fn get_mut(&mut self, number: u64) -> Option<&mut T> {
         if (self.base..self.next).contains(&number) {
             self.slot(number).as_mut()

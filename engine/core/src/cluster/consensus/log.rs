@@ -1,10 +1,9 @@
 //! The Raft log in memory, which is all that `raft` reads, and the writes that keep the disk in step with it.
 
-use std::collections::VecDeque;
-
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
-use raft::{GetEntriesContext, RaftState, Storage, StorageError};
+use raft::{GetEntriesContext, RaftState, Storage};
 
+use super::entries::Entries;
 use super::message::{from_entry, to_entry};
 use crate::topology::{AppliedState, EntryContent, LogEntry, RecordWrite, ReplicaRecord, TopologyRecord};
 
@@ -16,10 +15,7 @@ const KEPT_BYTES: usize = 1 << 20;
 pub(super) struct Log {
     hard_state: HardState,
     pub applied: AppliedState,
-    /// The index and term of the entry before the first.
-    compacted: (u64, u64),
-    entries: VecDeque<Entry>,
-    bytes: usize,
+    entries: Entries,
     writes: Vec<RecordWrite>,
 }
 
@@ -33,8 +29,8 @@ impl Log {
                     log.hard_state = HardState { term, vote, commit, ..HardState::default() };
                 }
                 ReplicaRecord::Applied(applied) => log.applied = applied,
-                ReplicaRecord::Compacted { index, term } => log.compacted = (index, term),
-                ReplicaRecord::Entry(entry) => log.push(to_entry(entry)),
+                ReplicaRecord::Compacted { index, term } => log.entries = Entries::after(index, term),
+                ReplicaRecord::Entry(entry) => log.entries.push(to_entry(entry)),
                 ReplicaRecord::Identity { .. } | ReplicaRecord::Start(_) => {}
             }
         }
@@ -52,30 +48,33 @@ impl Log {
     /// Replaces any entries from the first of these on.
     pub fn append(&mut self, entries: Vec<Entry>) {
         let Some(first) = entries.first() else { return };
-        while let Some(replaced) = self.entries.pop_back_if(|entry| entry.index >= first.index) {
+        while let Some(replaced) = self.entries.pop_newest_if(|entry| entry.index >= first.index) {
             self.note_dropped(&replaced);
         }
         for entry in entries {
             self.put(ReplicaRecord::Entry(from_entry(&entry)));
-            self.push(entry);
+            self.entries.push(entry);
         }
     }
 
     /// Starts again from a snapshot, whose last entry had `term`.
     pub fn reset(&mut self, applied: AppliedState, term: u64) {
-        std::mem::take(&mut self.entries).iter().for_each(|entry| self.note_dropped(entry));
-        self.compacted = (applied.index, term);
+        while let Some(dropped) = self.entries.pop_newest_if(|_| true) {
+            self.note_dropped(&dropped);
+        }
+        self.entries = Entries::after(applied.index, term);
         self.hard_state.commit = self.hard_state.commit.max(applied.index);
         self.hard_state.term = self.hard_state.term.max(term);
         self.applied = applied;
     }
 
     pub fn compact(&mut self) {
-        while let Some(oldest) = self.entries.pop_front_if(|oldest| {
-            let applied = (self.applied.index + 1).saturating_sub(oldest.index);
-            applied > KEPT_ENTRIES || applied > 0 && self.bytes > KEPT_BYTES
-        }) {
-            self.compacted = (oldest.index, oldest.term);
+        while let bytes = self.entries.bytes()
+            && let Some(oldest) = self.entries.pop_oldest_if(|oldest| {
+                let applied = (self.applied.index + 1).saturating_sub(oldest.index);
+                applied > KEPT_ENTRIES || applied > 0 && bytes > KEPT_BYTES
+            })
+        {
             self.note_dropped(&oldest);
         }
     }
@@ -83,16 +82,11 @@ impl Log {
     /// Brings the disk up to the log as it is now.
     pub fn take_writes(&mut self) -> Vec<RecordWrite> {
         let (HardState { term, vote, commit, .. }, (index, last_term)) =
-            (self.hard_state.clone(), self.compacted);
+            (self.hard_state.clone(), self.entries.compacted());
         self.put(ReplicaRecord::HardState { term, vote, commit });
         self.put(ReplicaRecord::Applied(self.applied.clone()));
         self.put(ReplicaRecord::Compacted { index, term: last_term });
         std::mem::take(&mut self.writes)
-    }
-
-    fn push(&mut self, entry: Entry) {
-        self.bytes += entry.data.len();
-        self.entries.push_back(entry);
     }
 
     fn put(&mut self, record: ReplicaRecord) {
@@ -100,16 +94,10 @@ impl Log {
     }
 
     fn note_dropped(&mut self, entry: &Entry) {
-        self.bytes -= entry.data.len();
         // A removal needs only the key.
         let entry =
             LogEntry { index: entry.index, term: entry.term, content: EntryContent::Data(String::new()) };
         self.writes.push(RecordWrite::Remove(TopologyRecord::Replica(ReplicaRecord::Entry(entry))));
-    }
-
-    fn position(&self, index: u64) -> raft::Result<usize> {
-        let position = index.checked_sub(self.compacted.0 + 1).ok_or(StorageError::Compacted)?;
-        Ok(position as usize)
     }
 }
 
@@ -138,30 +126,19 @@ impl Storage for Log {
         max_size: impl Into<Option<u64>>,
         _: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        let (max_size, mut size) = (max_size.into().unwrap_or(u64::MAX), 0);
-        let wanted = self.entries.range(self.position(low)?..self.position(high)?);
-        // The entry that passes the size is included, so there is always one.
-        let fits = |entry: &&Entry| {
-            let before = size;
-            size += entry.data.len() as u64;
-            before <= max_size
-        };
-        Ok(wanted.take_while(fits).cloned().collect())
+        self.entries.slice(low..high, max_size.into())
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        if index == self.compacted.0 {
-            return Ok(self.compacted.1);
-        }
-        Ok(self.entries.get(self.position(index)?).ok_or(StorageError::Unavailable)?.term)
+        self.entries.term(index)
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.compacted.0 + 1)
+        Ok(self.entries.compacted().0 + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
-        Ok(self.compacted.0 + self.entries.len() as u64)
+        Ok(self.entries.last_index())
     }
 
     fn snapshot(&self, _at_least: u64, _to: u64) -> raft::Result<Snapshot> {

@@ -64,7 +64,7 @@ pub(crate) struct Snapshot {
 
 impl RaftMessage {
     /// `None` for a kind that is never sent.
-    pub(super) fn encode(message: &Message) -> Option<Self> {
+    pub fn encode(message: &Message) -> Option<Self> {
         let &(kind, _) = KINDS.iter().find(|(_, theirs)| *theirs == message.msg_type)?;
         let Message { term, index, log_term, commit, commit_term, reject, reject_hint, .. } = *message;
         let (context, entries) = (message.context.to_vec(), message.entries.iter().map(from_entry).collect());
@@ -83,8 +83,12 @@ impl RaftMessage {
         })
     }
 
+    pub fn is_from_leader(&self) -> bool {
+        matches!(self.kind, Kind::Append | Kind::Heartbeat)
+    }
+
     /// Whether it keeps the rules on which `raft` relies without checking.
-    pub(super) fn is_well_formed(&self) -> bool {
+    pub fn is_well_formed(&self) -> bool {
         let numbers = [self.term, self.index, self.log_term, self.commit, self.commit_term, self.reject_hint];
         if numbers.iter().any(|&number| number > MAX_NUMBER) {
             return false;
@@ -98,7 +102,7 @@ impl RaftMessage {
         has_base && entries_follow && has_snapshot == (self.kind == Kind::Snapshot)
     }
 
-    pub(super) fn decode(self, from: NodeId, to: NodeId) -> (Message, Option<Box<Snapshot>>) {
+    pub fn decode(self, from: NodeId, to: NodeId) -> (Message, Option<Box<Snapshot>>) {
         let Self {
             kind,
             term,

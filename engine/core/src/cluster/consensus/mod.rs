@@ -4,15 +4,19 @@
 //! Feed it with [`Group::tick`], [`Group::step`] and the proposals. Then call [`Group::poll_ready`], and apply what that
 //! gives. If [`Group::must_save`], commit [`Group::take_writes`] and call [`Group::saved`] before the next poll.
 
+mod entries;
 mod log;
 mod message;
+mod node;
 
-use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Message};
+use raft::eraftpb::{ConfState, Message};
 use raft::{Config, RawNode, SnapshotStatus, StateRole, Storage};
 
+pub(crate) use self::entries::Entries;
 use self::log::Log;
 use self::message::{Kind, from_entry};
 pub(crate) use self::message::{RaftMessage, Snapshot};
+pub(crate) use self::node::{StepError, conf_change, config, new_node, step};
 use crate::topology::{
     AppliedState, EntryContent, LogEntry, RecordWrite, ReplicaRecord, RoleChange, Topology,
 };
@@ -24,13 +28,6 @@ const MAX_APPEND_BYTES: u64 = 256 << 10;
 const MAX_APPENDS_IN_FLIGHT: usize = 32;
 /// A learner that is within this many entries of the leader may vote.
 const CAUGHT_UP_ENTRIES: u64 = 64;
-
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum StepError {
-    Malformed,
-    /// The leader knows that this node stored entries which it no longer has.
-    LostEntries,
-}
 
 /// What the group has decided since the last poll, in the order in which to apply it.
 pub(crate) struct Decided {
@@ -70,12 +67,9 @@ impl Group {
             applied: log.applied.index,
             max_size_per_msg: MAX_APPEND_BYTES,
             max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
-            check_quorum: true,
-            pre_vote: true,
-            ..Config::new(id.0)
+            ..config(id)
         };
-        let silent = slog::Logger::root(slog::Discard, slog::o!());
-        let node = RawNode::new(&config, log, &silent).expect("the settings are valid");
+        let node = new_node(&config, log);
         Self { node, incoming: None, unsaved: None, outbox: Vec::new(), election_timeout: ELECTION_TICKS }
     }
 
@@ -144,32 +138,14 @@ impl Group {
     }
 
     pub fn step(&mut self, from: NodeId, message: RaftMessage) -> Result<(), StepError> {
-        let (last_index, is_current) = (self.node.raft.raft_log.last_index(), message.term >= self.term());
-        // `raft` would panic at each of these.
-        match message.kind {
-            _ if !message.is_well_formed() || from == self.id() || from.0 == raft::INVALID_ID => {
-                return Err(StepError::Malformed);
-            }
-            // It would take a message without a term for one of its own.
-            _ if message.term == 0 => return Ok(()),
-            Kind::Heartbeat if is_current && message.commit > last_index => {
-                return Err(StepError::LostEntries);
-            }
-            Kind::AppendResponse if is_current && self.is_leader() && message.index > last_index => {
-                return Err(StepError::Malformed);
-            }
-            _ => {}
+        if !message.is_well_formed() {
+            return Err(StepError::Malformed);
         }
         let (message, snapshot) = message.decode(from, self.id());
-        // The only error is for an answer from a node that has left the group.
-        _ = self.node.step(message);
+        step(&mut self.node, message)?;
         let accepted = self.node.snap().map(|snapshot| snapshot.get_metadata().index);
         if let Some(snapshot) = snapshot.filter(|snapshot| Some(snapshot.applied.index) == accepted) {
             self.incoming = Some(snapshot);
-        }
-        // A late rejection can set this back, which would cost a needless snapshot.
-        if let Some(progress) = self.node.raft.mut_prs().get_mut(from.0) {
-            progress.next_idx = progress.next_idx.max(progress.matched + 1);
         }
         Ok(())
     }
@@ -299,13 +275,4 @@ impl Group {
             }
         }
     }
-}
-
-fn conf_change(change: RoleChange) -> ConfChange {
-    let (change_type, NodeId(node_id)) = match change {
-        RoleChange::AddLearner(id) => (ConfChangeType::AddLearnerNode, id),
-        RoleChange::Promote(id) => (ConfChangeType::AddNode, id),
-        RoleChange::Remove(id) => (ConfChangeType::RemoveNode, id),
-    };
-    ConfChange { change_type, node_id, ..ConfChange::default() }
 }

@@ -1,5 +1,6 @@
 //! How a channel reaches queues and control, and who it is to them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leveret_wire::method::Encode;
@@ -8,25 +9,25 @@ use crate::access::Session;
 use crate::connection::client::ChannelContext;
 use crate::context::Context;
 use crate::control::{Caller, ControlRequest};
-use crate::link::{Command, Outbox, QueueRequest, ShardSet};
+use crate::link::{Command, Outbox, QueueRequest, Relay, ShardSet};
 use crate::refusal;
-use crate::topology::{Name, QueueAddress, QueueDef, Right};
-use crate::types::{AmqpError, ChannelId, NodeId, ShardId};
+use crate::topology::{Name, QueueAddress, QueueDef, Right, Topology};
+use crate::types::{AmqpError, ChannelId, ShardId};
 
 pub(super) struct Endpoint {
     id: ChannelId,
     session: Session,
     /// The shards that may have heard from the channel, and so must be fenced.
     used: ShardSet,
-    /// The same for other nodes, each with the shard of the stand-in that the channel used.
-    used_nodes: Vec<(ShardId, NodeId)>,
+    /// The same for other nodes and replicated queues, each with the shard of the stand-in that the channel used.
+    relays: BTreeSet<(ShardId, Relay)>,
     /// What an empty queue name stands for.
     last_queue: Option<Name>,
 }
 
 impl Endpoint {
     pub fn new(id: ChannelId, session: Session) -> Self {
-        Self { id, session, used: ShardSet::default(), used_nodes: Vec::new(), last_queue: None }
+        Self { id, session, used: ShardSet::default(), relays: BTreeSet::new(), last_queue: None }
     }
 
     #[inline]
@@ -66,17 +67,26 @@ impl Endpoint {
         self.session.find_queue(&shard.topology, self.queue_name(name)?, right).cloned()
     }
 
-    pub fn note_used(&mut self, shard: ShardId, node: Option<NodeId>) {
-        match node {
+    #[inline]
+    pub fn note_used(&mut self, shard: ShardId, relay: Option<Relay>) {
+        match relay {
             None => self.used.insert(shard),
-            Some(node) if self.used_nodes.contains(&(shard, node)) => {}
-            Some(node) => self.used_nodes.push((shard, node)),
+            Some(relay) => _ = self.relays.insert((shard, relay)),
+        }
+    }
+
+    /// A channel may outlive any number of queues, and need not fence those.
+    #[inline]
+    pub fn forget_deleted_queues(&mut self, topology: &Topology) {
+        if self.relays.len() > 2 * topology.queue_count() {
+            self.relays
+                .retain(|&(_, relay)| !matches!(relay, Relay::Leader(id) if topology.queue(id).is_none()));
         }
     }
 
     /// The request takes the same link as the channel's publishes to that queue, so it overtakes none of them.
     pub fn ask_queue(&mut self, queue: &QueueDef, request: QueueRequest, outbox: &mut Outbox) {
-        self.note_used(queue.address.shard, queue.remote_home());
+        self.note_used(queue.address.shard, Relay::to(queue));
         self.ask_again(queue.address, request, outbox);
     }
 
@@ -93,9 +103,9 @@ impl Endpoint {
     /// Has every shard and node that the channel used answer once it has handled all that the channel sent it.
     pub fn fence(&self, outbox: &mut Outbox) -> Fences {
         let mut fences = Fences(0);
-        let nodes = self.used_nodes.iter().map(|&(shard, node)| (shard, Some(node)));
-        for (shard, node) in self.used.iter().map(|shard| (shard, None)).chain(nodes) {
-            outbox.send(shard, Command::Fence(self.id, node));
+        let relays = self.relays.iter().map(|&(shard, relay)| (shard, Some(relay)));
+        for (shard, relay) in self.used.iter().map(|shard| (shard, None)).chain(relays) {
+            outbox.send(shard, Command::Fence(self.id, relay));
             fences.0 += 1;
         }
         fences
@@ -104,7 +114,7 @@ impl Endpoint {
 
 /// How many shards and nodes have yet to answer a fence.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Fences(u16);
+pub(super) struct Fences(u32);
 
 impl Fences {
     #[must_use]

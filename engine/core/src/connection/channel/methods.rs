@@ -26,6 +26,7 @@ impl Channel {
             _ => {
                 // Any other method must find the acks before it done.
                 self.deliveries.flush_settlements(cx.shard);
+                self.endpoint.forget_deleted_queues(&cx.shard.topology);
                 self.start(method, cx)
             }
         };

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use super::Backlog;
-use crate::queue::position::{LaneKey, Position};
+use super::cursors::Cursor;
+use crate::queue::position::{LaneKey, MessageRef, Position};
 use crate::report::{Browse, MessageHandle, Span};
-use crate::store::{LaneId, Seq, Store};
+use crate::store::{LaneId, Mark, Seq, Store};
+use crate::types::WallTime;
 
 impl Backlog {
     /// The numbers that each main lane has given out so far. Retries that have waited on disk are left out.
@@ -68,6 +70,29 @@ impl Backlog {
         self.ready -= 1;
         self.first = None;
         true
+    }
+
+    /// Takes out a message that an earlier leader handed out, if it is ready. Returns its mark.
+    pub fn claim(&mut self, message: MessageRef, now: WallTime, store: &Store) -> Option<Mark> {
+        let (position, seq, size) = (message.position, message.position.seq(), u64::from(message.body_size));
+        let index = self.cursors.index_of(position.lane())?;
+        let Cursor { lane, next, delivered_below, persistent_bytes, .. } = self.cursors[index];
+        first_live(store, lane, seq..seq + 1).filter(|_| size <= persistent_bytes)?;
+        if (next..delivered_below).contains(&seq) {
+            // A lane is handed out in order, so those before it were handed out too.
+            let mut passed = Some(next);
+            while let Some(earlier) = passed.filter(|&earlier| earlier <= seq) {
+                self.returned.insert_by_position(Position::new(position.lane(), earlier));
+                passed = store.next_live(lane, earlier + 1);
+            }
+            self.cursors[index].next = passed.unwrap_or(self.cursors[index].end);
+        }
+        // A retry keeps the mark of its wait while it is held.
+        while self.release_first_due(now, store) {}
+        self.unlist(position).then_some(())?;
+        self.cursors[index].persistent_bytes -= size;
+        (self.bytes, self.ready, self.first) = (self.bytes - size, self.ready - 1, None);
+        Some(store.mark(lane, seq))
     }
 
     fn unlist(&mut self, position: Position) -> bool {

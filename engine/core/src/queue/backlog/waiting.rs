@@ -36,14 +36,21 @@ impl Backlog {
         shard: &mut Context,
         store: &Store,
     ) -> Result<(), Interrupt> {
-        while let Some(position) = self.waiting.first_due(shard.now.wall) {
-            self.waiting.pop();
-            self.list_as_due(position, store);
-            self.ready += 1;
+        while self.release_first_due(shard.now.wall, store) {
             step.spend_one()?;
         }
         self.runs.reserve(self.waiting.len(), &mut shard.budget);
         if self.runs.is_backed_up(&shard.budget, store) { Err(Interrupt::AwaitsRuns) } else { Ok(()) }
+    }
+
+    /// Returns whether one was due.
+    #[inline]
+    pub(super) fn release_first_due(&mut self, now: WallTime, store: &Store) -> bool {
+        let Some(position) = self.waiting.first_due(now) else { return false };
+        self.waiting.pop();
+        self.list_as_due(position, store);
+        self.ready += 1;
+        true
     }
 
     fn list_as_due(&mut self, position: Position, store: &Store) {

@@ -23,6 +23,25 @@ impl HeldMessages {
         Self { ring: Ring::starting_at(0), body_bytes: 0, overdue: 0 }
     }
 
+    /// A delivery without a message counts as overdue. All the numbers are below `next`.
+    pub fn resumed(next: u64, deliveries: impl Iterator<Item = (u64, Option<Held>)>) -> Self {
+        let mut resumed = Self { ring: Ring::starting_at(next), ..Self::new() };
+        for (number, held) in deliveries {
+            let Some(held) = held else {
+                resumed.overdue += 1;
+                continue;
+            };
+            resumed.body_bytes += u64::from(held.message.body_size);
+            resumed.ring.restore(number, held);
+        }
+        resumed
+    }
+
+    #[inline]
+    pub fn get(&self, number: u64) -> Option<&Held> {
+        self.ring.get(number)
+    }
+
     #[inline]
     pub fn len(&self) -> u64 {
         self.ring.len() as u64

@@ -151,6 +151,15 @@ impl Holder {
         self.options.auto_ack
     }
 
+    pub fn serial(&self) -> u64 {
+        self.options.serial
+    }
+
+    #[inline]
+    pub fn delivery(&self, number: u64) -> Option<&Held> {
+        self.held.get(number)
+    }
+
     pub fn timeout(&self) -> Option<Duration> {
         self.options.timeout
     }
@@ -205,7 +214,7 @@ impl Holder {
         let own = if self.options.limit == 0 {
             u64::MAX
         } else {
-            u64::from(self.options.limit) - self.outstanding()
+            u64::from(self.options.limit).saturating_sub(self.outstanding())
         };
         self.loan.map_or(own, |loan| own.min(loan.slots.into()))
     }

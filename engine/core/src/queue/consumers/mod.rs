@@ -19,13 +19,16 @@ use std::ops::{Index, Range};
 use slab::Slab;
 
 pub(super) use self::held::Held;
+use self::held::HeldMessages;
 use self::holder::{Holder, Role};
 use self::rotation::Rotation;
 use self::single_active::ActiveConsumer;
 pub(crate) use self::throttle::{Throttle, Waiter};
 use super::position::{MessageRef, RunSize};
 use super::rules::Rules;
-use crate::link::{HolderEvent, HolderKey, Outbox, Recipient, Subscription};
+use crate::link::{
+    HolderEvent, HolderKey, HolderRole, Holding, Outbox, Recipient, SubscriberId, Subscription,
+};
 use crate::types::{ChannelId, QueueId, Ring, Time};
 
 #[derive(Debug, Default)]
@@ -78,6 +81,10 @@ impl Checkout<'_> {
 }
 
 impl Consumers {
+    pub fn numbered_from(serial: u64) -> Self {
+        Self { next_serial: serial, ..Self::default() }
+    }
+
     /// Standby consumers too.
     pub fn subscribed(&self) -> u32 {
         self.subscribed
@@ -135,6 +142,52 @@ impl Consumers {
         }
         self.add_to_rotation(key);
         Some(key)
+    }
+
+    /// Takes on a holder of an earlier leader. Each of its `deliveries` has its message, unless that has gone elsewhere,
+    /// and says whether it is a suspect.
+    pub fn resume(
+        &mut self,
+        channel: ChannelId,
+        Holding { role, next_number, .. }: Holding,
+        deliveries: Vec<(u64, Option<(Held, bool)>)>,
+        (single_active, rules): (bool, &Rules),
+        throttle: &mut Throttle,
+    ) -> HolderKey {
+        let mut holder = match role {
+            HolderRole::Consumer { subscription, serial, is_subscribed } => {
+                let subscribed = if single_active { Role::Standby } else { Role::Consumer };
+                Holder::consumer(
+                    channel,
+                    *subscription,
+                    if is_subscribed { subscribed } else { Role::Cancelled },
+                    serial,
+                    rules,
+                )
+            }
+            HolderRole::Getter { auto_ack } => {
+                Holder::getter(Recipient { channel, subscriber: SubscriberId(0) }, auto_ack)
+            }
+        };
+        holder.holds_suspect =
+            deliveries.iter().any(|(_, held)| held.is_some_and(|(_, is_suspect)| is_suspect));
+        holder.held = HeldMessages::resumed(
+            next_number,
+            deliveries.iter().map(|&(number, it)| (number, it.map(|it| it.0))),
+        );
+        throttle.hold(holder.held.len());
+        self.unacked += holder.unacked_count();
+        self.subscribed += u32::from(holder.is_subscribed());
+        let key = self.insert(holder, throttle);
+        if self[key].role == Role::Standby {
+            self.activate_if_first(key, rules);
+        }
+        self.add_to_rotation(key);
+        key
+    }
+
+    pub fn holder_of(&self, channel: ChannelId) -> Option<HolderKey> {
+        self.iter().find(|(_, holder)| holder.recipient().channel == channel).map(|(key, _)| key)
     }
 
     pub fn add_getter(&mut self, recipient: Recipient, auto_ack: bool, throttle: &mut Throttle) -> HolderKey {

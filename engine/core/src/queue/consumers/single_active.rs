@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Consumers;
-use super::holder::Role;
+use super::holder::{Holder, Role};
 use crate::link::HolderKey;
 use crate::queue::rules::Rules;
 
@@ -16,14 +16,18 @@ pub(super) enum ActiveConsumer {
     HandingOver(HolderKey),
 }
 
+/// The consumer of highest priority comes first, and among equals the one that subscribed first.
+fn rank(holder: &Holder) -> (Reverse<i64>, u64) {
+    (Reverse(holder.options().priority), holder.serial())
+}
+
 impl Consumers {
     /// Activates a consumer that has just joined as a standby, if there is no active one or it outranks that.
     pub(super) fn activate_if_first(&mut self, newcomer: HolderKey, rules: &Rules) {
         match self.active {
             ActiveConsumer::None => self.activate_next(),
             ActiveConsumer::Serving(active)
-                if rules.priority_preempts
-                    && self[newcomer].options().priority > self[active].options().priority =>
+                if rules.priority_preempts && rank(&self[newcomer]) < rank(&self[active]) =>
             {
                 self.holder_mut(active).role = Role::Standby;
                 self.active = ActiveConsumer::HandingOver(active);
@@ -47,11 +51,9 @@ impl Consumers {
         }
     }
 
-    /// Chooses the standby of highest priority, and among equals the one that came first.
     fn activate_next(&mut self) {
         let standbys = self.iter().filter(|(_, holder)| holder.role == Role::Standby);
-        let next =
-            standbys.min_by_key(|(_, holder)| (Reverse(holder.options().priority), holder.options().serial));
+        let next = standbys.min_by_key(|(_, holder)| rank(holder));
         self.active = next.map_or(ActiveConsumer::None, |(key, _)| ActiveConsumer::Serving(key));
         if let ActiveConsumer::Serving(key) = self.active {
             self.holder_mut(key).role = Role::Consumer;

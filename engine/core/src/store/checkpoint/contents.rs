@@ -4,14 +4,17 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use crate::store::format::{
-    BlockLocation, CheckpointFile, DiskField, DiskFrame, IndexLabel, IndexedBlock, IndexedLane, StoredBlock,
+    BlockLocation, CheckpointFile, DiskField, DiskFrame, DiskFrameKind, IndexLabel, IndexedBlock,
+    IndexedLane, StoredBlock,
 };
 use crate::store::lanes::{Activity, Block, BlockRef, Excerpt, Excerpts, Lane, Lanes, Walk};
+use crate::store::replicas::Replicas;
 use crate::store::values::LaneId;
 
 /// About what a block adds to a checkpoint, apart from its messages and marks.
 const BLOCK_COST: usize = 64;
 const MARK_COST: usize = 16;
+const REPLICA_COST: usize = 128;
 /// Fewer blocks are not worth an excerpt, and more would be too many to encode again when one of them changes.
 const EXCERPT_BLOCKS: RangeInclusive<usize> = 2..=256;
 
@@ -21,7 +24,7 @@ fn has_durable_messages(block: &Block) -> bool {
 
 /// About how long a checkpoint would be, if it flushed nothing. It visits no block that is only on disk, and so takes
 /// those of a durable lane to have durable messages.
-pub(super) fn estimate_len(lanes: &Lanes) -> u64 {
+pub(super) fn estimate_len(lanes: &Lanes, replicas: &Replicas) -> u64 {
     let durable = lanes.iter().map(|(_, lane)| lane).filter(|lane| lane.is_durable());
     let index: usize =
         durable.map(|lane| BLOCK_COST * lane.blocks().len() + MARK_COST * lane.mark_count()).sum();
@@ -30,7 +33,7 @@ pub(super) fn estimate_len(lanes: &Lanes) -> u64 {
     let carried = unwritten.map(|(block, cached)| {
         cached.page.len() * usize::from(block.durable().len()) / usize::from(block.span())
     });
-    (index + carried.sum::<usize>()) as u64
+    (index + REPLICA_COST * replicas.len() + carried.sum::<usize>()) as u64
 }
 
 /// The blocks to flush to segments first, so that the checkpoint carries no more than `limit` bytes itself.
@@ -111,7 +114,7 @@ fn entries_of<'a>(id: LaneId, lane: &'a Lane, excerpts: &mut Excerpts) -> Vec<En
 }
 
 /// Uses up the excerpts, and keeps every segment that the checkpoint names.
-pub(super) fn encode(lanes: &mut Lanes, label: IndexLabel) -> CheckpointFile {
+pub(super) fn encode(lanes: &mut Lanes, replicas: &Replicas, label: IndexLabel) -> CheckpointFile {
     let mut excerpts = std::mem::take(lanes.excerpts_mut());
     let (mut frames, mut index_parts) = (vec![label.empty_frame()], Vec::new());
     let (mut part, mut segments) = (Vec::new(), Vec::new());
@@ -120,7 +123,8 @@ pub(super) fn encode(lanes: &mut Lanes, label: IndexLabel) -> CheckpointFile {
         let count =
             |entries: &Entries| if let Entries::Drafted(excerpt) = entries { excerpt.entries } else { 1 };
         // A shard that is stopping delivers no more, so its bounds need not be ahead of its deliveries.
-        let bound = if label.is_stopping { lane.bound().delivered() } else { lane.bound().journaled() };
+        let is_exact = label.is_stopping && !lane.is_replicated();
+        let bound = if is_exact { lane.bound().delivered() } else { lane.bound().journaled() };
         let indexed = IndexedLane {
             name: lane.name(),
             end: lane.end(),
@@ -144,6 +148,13 @@ pub(super) fn encode(lanes: &mut Lanes, label: IndexLabel) -> CheckpointFile {
         }
     }
     index_parts.push(part);
+    if label.has_replicas {
+        frames.push(DiskFrame {
+            kind: DiskFrameKind::Replicas,
+            label: [0; 3],
+            payload: replicas.describe(lanes),
+        });
+    }
     segments.into_iter().for_each(|key| lanes.segments_mut().keep_for_next_checkpoint(key));
     CheckpointFile::new(frames, index_parts)
 }

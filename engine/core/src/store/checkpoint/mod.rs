@@ -14,6 +14,7 @@ use super::format::{FileName, IndexLabel, ShardEpoch};
 use super::journal::Journal;
 use super::lanes::{Lanes, Walk};
 use super::paging::{SpillPoint, Spiller};
+use super::replicas::Replicas;
 use super::space::DiskSpace;
 use super::values::Sizes;
 
@@ -28,6 +29,11 @@ pub(super) struct Checkpoints {
     is_outdated: bool,
     /// How many journal batches there were when the checkpoint of a clean stop was taken.
     final_checkpoint_at: Option<u64>,
+    /// Checkpoints are numbered from 1. These are the last that was taken, the last that is safe, and the last that
+    /// somebody waits for.
+    taken: u64,
+    safe: u64,
+    demanded: u64,
 }
 
 /// Why a checkpoint is taken.
@@ -60,6 +66,9 @@ impl Checkpoints {
             file_bytes: 0,
             is_outdated: false,
             final_checkpoint_at: None,
+            taken: 0,
+            safe: 0,
+            demanded: 0,
         }
     }
 
@@ -80,6 +89,16 @@ impl Checkpoints {
         self.is_outdated = true;
     }
 
+    /// Has one taken soon, and returns the least number that it will have.
+    pub fn demand(&mut self) -> u64 {
+        self.demanded = self.taken + 1;
+        self.demanded
+    }
+
+    pub fn last_safe(&self) -> u64 {
+        self.safe
+    }
+
     /// Whether the checkpoint of a clean stop has been tried, and nothing has been journaled since.
     pub fn final_one_is_taken(&self, journal: &Journal) -> bool {
         self.final_checkpoint_at == Some(journal.batch_count())
@@ -94,7 +113,7 @@ impl Checkpoints {
 
     #[inline]
     pub fn is_due(&self, journal: &Journal, space: &DiskSpace) -> bool {
-        journal.len_since_checkpoint() > self.journal_allowance()
+        (journal.len_since_checkpoint() > self.journal_allowance() || self.demanded > self.safe)
             && self.is_idle()
             && !space.checkpoints_are_paused()
     }
@@ -118,13 +137,14 @@ impl Checkpoints {
     pub fn consider(
         &self,
         is_idle: bool,
-        lanes: &Lanes,
+        (lanes, replicas): (&Lanes, &Replicas),
         journal: &Journal,
         space: &DiskSpace,
     ) -> Option<CheckpointGoal> {
         let dead = lanes.segments().dead_bytes();
         let freed = dead + journal.file_bytes();
-        let would_help = self.is_outdated || freed > 0 || space.journal_is_full() || self.is_bloated(lanes);
+        let would_help =
+            self.is_outdated || freed > 0 || space.journal_is_full() || self.is_bloated(lanes, replicas);
         if !self.is_idle() || !would_help {
             return None;
         }
@@ -132,7 +152,7 @@ impl Checkpoints {
             Some(CheckpointGoal::Shrink)
         } else if is_idle {
             let replaced = (freed + self.file_bytes).saturating_sub(self.sizes.slack);
-            let at_least_halves = replaced > 0 && replaced > 2 * contents::estimate_len(lanes);
+            let at_least_halves = replaced > 0 && replaced > 2 * contents::estimate_len(lanes, replicas);
             at_least_halves.then_some(CheckpointGoal::Shrink)
         } else {
             (dead > self.journal_allowance() / 4).then_some(CheckpointGoal::Reuse)
@@ -140,9 +160,9 @@ impl Checkpoints {
     }
 
     /// Whether the checkpoint on disk carries many blocks that have since found room in segments.
-    fn is_bloated(&self, lanes: &Lanes) -> bool {
+    fn is_bloated(&self, lanes: &Lanes, replicas: &Replicas) -> bool {
         let least = 2 * self.sizes.segment;
-        self.file_bytes > least && self.file_bytes > least + 4 * contents::estimate_len(lanes)
+        self.file_bytes > least && self.file_bytes > least + 4 * contents::estimate_len(lanes, replicas)
     }
 
     pub fn begin(&mut self, goal: CheckpointGoal) {
@@ -178,7 +198,7 @@ impl Checkpoints {
     pub fn poll(
         &mut self,
         is_stopping: bool,
-        lanes: &mut Lanes,
+        (lanes, replicas): (&mut Lanes, &Replicas),
         journal: &mut Journal,
         spiller: &Spiller,
         space: &DiskSpace,
@@ -189,8 +209,10 @@ impl Checkpoints {
         }
         let shrink = goal == CheckpointGoal::Shrink;
         let covers = journal.begin_checkpoint(shrink);
-        let contents =
-            contents::encode(lanes, IndexLabel { salt: journal.salt(), next_batch: covers, is_stopping });
+        let has_replicas = replicas.len() > 0;
+        let label = IndexLabel { salt: journal.salt(), next_batch: covers, is_stopping, has_replicas };
+        let contents = contents::encode(lanes, replicas, label);
+        self.taken += 1;
         let len = contents.len();
         self.stage = CheckpointStage::Writing { goal, covers, len };
         self.is_outdated = false;
@@ -203,7 +225,7 @@ impl Checkpoints {
         let CheckpointStage::Writing { goal, covers, len } = std::mem::take(&mut self.stage) else {
             unreachable!("a checkpoint finished that was not being written");
         };
-        self.file_bytes = len;
+        (self.file_bytes, self.safe) = (len, self.taken);
         lanes.segments_mut().finish_checkpoint(true);
         journal.commit_checkpoint(covers, goal == CheckpointGoal::Shrink, space);
         if self.final_checkpoint_at == Some(journal.forming_number()) {

@@ -12,7 +12,7 @@ const MAGIC: &[u8] = b"LVRT";
 pub(in crate::store) enum DiskFrameKind {
     /// `[epoch, shards, 0]`
     Manifest = 1,
-    /// `[salt, first batch to replay, 0 if the shard was stopping or else 1]`
+    /// `[salt, first batch to replay, flags]`
     Index = 2,
     /// `[queue, serial and priority, first number]`
     Block = 3,
@@ -20,6 +20,8 @@ pub(in crate::store) enum DiskFrameKind {
     JournalBatch = 4,
     /// Labelled as the next batch would be. It shows that the batch before was synced.
     Seal = 5,
+    /// The last frame of a checkpoint whose shard has replicas. It is encoded as a journal batch, and has no label.
+    Replicas = 6,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,7 @@ impl DiskHeader {
             DiskFrameKind::Block,
             DiskFrameKind::JournalBatch,
             DiskFrameKind::Seal,
+            DiskFrameKind::Replicas,
         ];
         Some(Self {
             kind: kinds.into_iter().find(|&kind| kind as u16 == code)?,

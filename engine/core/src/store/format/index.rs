@@ -12,15 +12,22 @@ pub(in crate::store) struct IndexLabel {
     /// The shard was stopping, so its delivery bounds are exact and it may have removed its journal files.
     /// Every index of format version 1 reads this way.
     pub is_stopping: bool,
+    /// A frame of replicas follows the checkpoint's blocks.
+    pub has_replicas: bool,
 }
+
+const WENT_ON: u64 = 1;
+const HAS_REPLICAS: u64 = 2;
 
 impl IndexLabel {
     pub fn empty_frame(self) -> DiskFrame {
-        DiskFrame::empty(DiskFrameKind::Index, [self.salt, self.next_batch, u64::from(!self.is_stopping)])
+        let flags = u64::from(!self.is_stopping) * WENT_ON + u64::from(self.has_replicas) * HAS_REPLICAS;
+        DiskFrame::empty(DiskFrameKind::Index, [self.salt, self.next_batch, flags])
     }
 
-    pub fn decode([salt, next_batch, went_on]: [u64; 3]) -> Option<Self> {
-        (next_batch < MAX_NUMBER).then_some(Self { salt, next_batch, is_stopping: went_on == 0 })
+    pub fn decode([salt, next_batch, flags]: [u64; 3]) -> Option<Self> {
+        let (is_stopping, has_replicas) = (flags & WENT_ON == 0, flags & HAS_REPLICAS != 0);
+        (next_batch < MAX_NUMBER).then_some(Self { salt, next_batch, is_stopping, has_replicas })
     }
 }
 

@@ -3,15 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{DiskField, take, take_number};
+use super::{DiskField, EntryParts, ReplicaRecord, take, take_number};
 use crate::store::values::{LaneChange, LaneName, Payload, Seq};
-use crate::types::{Coalesce, Record, SharedBody};
+use crate::types::{Coalesce, QueueId, Record, SharedBody};
 
 const LANE: u8 = 1;
 const MESSAGE: u8 = 2;
 const SETTLE: u8 = 3;
 const MARK: u8 = 4;
 const DELIVERY_BOUND: u8 = 5;
+const CLOSED: u8 = 6;
+const REPLICA: u8 = 7;
 
 /// About what a change can add to a checkpoint besides its own bytes: a block's frame and index entry, or a bitmap.
 const BLOCK_OVERHEAD: usize = 160;
@@ -21,6 +23,9 @@ pub(in crate::store) enum JournalEntry<'a> {
     /// The changes that follow are to this lane.
     Lane(LaneName),
     Change(LaneChange<'a>),
+    /// The lane is gone. Only the entries of a replicated queue's log say so.
+    Closed,
+    Replica(QueueId, ReplicaRecord<'a>),
 }
 
 impl<'a> JournalEntry<'a> {
@@ -35,7 +40,16 @@ impl<'a> JournalEntry<'a> {
     }
 
     fn decode(bytes: &mut &'a [u8], shared: &'a [SharedBody]) -> Option<Self> {
+        let Some(record) = bytes.strip_prefix(&[REPLICA]) else { return Self::decode_change(bytes, shared) };
+        *bytes = record;
+        Some(Self::Replica(QueueId(take(bytes)?), ReplicaRecord::take(bytes)?))
+    }
+
+    /// Takes any entry but a replica's record.
+    #[inline]
+    pub fn decode_change(bytes: &mut &'a [u8], shared: &'a [SharedBody]) -> Option<Self> {
         let change = match take(bytes)? {
+            CLOSED => return Some(Self::Closed),
             LANE => return Some(Self::Lane(take(bytes)?)),
             MESSAGE => {
                 let seq = take_number(bytes)?;
@@ -67,7 +81,7 @@ pub(in crate::store) struct JournalEncoder {
 impl JournalEncoder {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.lane.is_none()
+        self.payload.bytes.is_empty()
     }
 
     #[inline]
@@ -106,6 +120,33 @@ impl JournalEncoder {
                 bound.put(&mut self.payload.bytes);
             }
         }
+    }
+
+    /// As [`Self::push`], for content that must be one run of bytes.
+    #[inline]
+    pub fn push_inline(&mut self, lane: LaneName, change: LaneChange) {
+        let LaneChange::Message(seq, message) = change else { return self.push(lane, change) };
+        self.begin_entry(lane, MESSAGE);
+        self.has_messages = true;
+        seq.put(&mut self.payload.bytes);
+        message.encode_inline(&mut self.payload.bytes);
+    }
+
+    pub fn push_closed(&mut self, lane: LaneName) {
+        self.begin_entry(lane, CLOSED);
+        self.lane = None;
+    }
+
+    pub fn push_replica(&mut self, queue: QueueId, record: &ReplicaRecord) {
+        self.close_settle();
+        if let ReplicaRecord::Entry { data, .. } = record
+            && let Some(parts) = EntryParts::of(data)
+        {
+            self.has_messages |= parts.has_messages;
+            self.expansion += BLOCK_OVERHEAD;
+        }
+        (REPLICA, queue.0).put(&mut self.payload.bytes);
+        record.put(&mut self.payload.bytes);
     }
 
     /// Returns what has been encoded, and starts again in `blank`.

@@ -5,7 +5,10 @@ mod file_name;
 mod frame;
 mod index;
 mod journal;
+mod replica;
 mod seal;
+
+use std::ops::Range;
 
 pub(super) use self::block::StoredBlock;
 pub(super) use self::file_name::{DRAFT_SUFFIX, FileName, JournalFile, ShardEpoch};
@@ -14,6 +17,8 @@ pub(super) use self::index::{
     BlockLocation, CheckpointFile, IndexLabel, IndexedBlock, IndexedLane, lanes_in,
 };
 pub(super) use self::journal::{JournalEncoder, JournalEntry};
+pub(crate) use self::replica::{EntryParts, Outline};
+pub(super) use self::replica::{LaneOutline, ReplicaRecord, are_lane_changes};
 pub(super) use self::seal::Seal;
 use super::values::{BLOCK_CAPACITY, Bits, LaneName, Mark, PackedMark, Words};
 use crate::types::QueueId;
@@ -56,6 +61,39 @@ macro_rules! integer_fields {
     )*};
 }
 integer_fields!(u8 u16 u32 u64);
+
+impl<A: DiskField, B: DiskField> DiskField for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some((take(bytes)?, take(bytes)?))
+    }
+}
+
+impl DiskField for Range<u64> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.start, self.end).put(out);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some(take(bytes)?..take(bytes)?)
+    }
+}
+
+/// A count, and then the items.
+impl<T: DiskField> DiskField for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        (0..take::<u32>(bytes)?).map(|_| take(bytes)).collect()
+    }
+}
 
 /// Set in the queue's id if the lane's whole number follows, rather than just its priority.
 const HAS_SERIAL: u64 = 1 << 63;

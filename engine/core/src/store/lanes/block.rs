@@ -12,6 +12,7 @@ pub(in crate::store) struct Block {
     /// How many numbers it spans, settled ones included.
     span: u16,
     live_count: u16,
+    edition: u16,
     live: Bits,
     /// The live messages that outlast a restart.
     durable: Bits,
@@ -67,6 +68,11 @@ impl Block {
     #[inline]
     pub fn first(&self) -> Seq {
         self.first
+    }
+
+    /// See [`BlockId`](crate::store::values::BlockId).
+    pub fn edition(&self) -> u16 {
+        self.edition
     }
 
     #[inline]
@@ -147,8 +153,8 @@ impl Block {
 
 /// Changes to a block alter the totals of its lane, the cache and its segment, so only this module makes them.
 impl Block {
-    pub(super) fn filling(first: Seq, page: PageKey) -> Self {
-        Self { first, page: Some(page), activity: Activity::Filling, ..Self::default() }
+    pub(super) fn filling(first: Seq, edition: u16, page: PageKey) -> Self {
+        Self { first, edition, page: Some(page), activity: Activity::Filling, ..Self::default() }
     }
 
     /// The page that takes appends, if the block does.

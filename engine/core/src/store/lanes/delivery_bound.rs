@@ -34,11 +34,10 @@ pub(in crate::store) struct BoundRaise {
 }
 
 impl DeliveryBound {
-    /// For a lane that a restart found, whose messages end at `end`.
-    pub(super) fn recovered(bound: Seq, end: Seq) -> Self {
-        let bound = bound.min(end);
+    /// For a lane that a restart or a new leader finds, whose messages end at `end`.
+    pub(super) fn resumed(bound: Seq, end: Seq) -> Self {
         Self {
-            delivered: bound,
+            delivered: bound.min(end),
             journaled: bound,
             permitted: bound,
             durable_end: end,
@@ -102,10 +101,15 @@ impl DeliveryBound {
             // All that is wanted beyond `permitted` is in the forming batch, which no earlier raise can come after.
             self.pending_raise = None;
         }
+        let to = self.raised_for(wanted).filter(|_| self.pending_raise.is_none())?;
+        Some(BoundRaise { to, needs_sync })
+    }
+
+    /// A bound that is well ahead of `wanted`, unless the present one is.
+    #[inline]
+    pub fn raised_for(&self, wanted: &Range<Seq>) -> Option<Seq> {
         let lookahead = u64::from(self.this_period) + u64::from(self.last_period);
-        let is_running_low = self.journaled < wanted.end + lookahead / 2;
-        (is_running_low && self.pending_raise.is_none())
-            .then_some(BoundRaise { to: wanted.end + lookahead, needs_sync })
+        (self.journaled < wanted.end + lookahead / 2).then_some(wanted.end + lookahead)
     }
 
     pub fn await_raise(&mut self, ticket: Ticket) {

@@ -1,7 +1,7 @@
 //! One first-in, first-out run of messages: a queue, or one priority of it.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{BitOrAssign, Range};
 
 use super::block::{Activity, Block};
 use super::cache::{Cache, LaneMemory, PageKey};
@@ -15,6 +15,11 @@ use crate::types::Record;
 pub(in crate::store) struct Lane {
     name: LaneName,
     is_durable: bool,
+    is_replicated: bool,
+    /// That of the blocks that it starts from now on.
+    edition: u16,
+    /// No message from here on waits for its settle to be committed.
+    settling_below: Seq,
     /// In order, and each with a live message. The numbers between them are settled.
     blocks: VecDeque<Block>,
     /// The number that the next message gets.
@@ -60,6 +65,14 @@ pub(in crate::store) struct Applied {
     pub wakes_reader: bool,
 }
 
+impl BitOrAssign for Applied {
+    fn bitor_assign(&mut self, other: Self) {
+        self.is_durable |= other.is_durable;
+        self.frees_disk |= other.frees_disk;
+        self.wakes_reader |= other.wakes_reader;
+    }
+}
+
 /// A block's page, with the number of the block's first message.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::store) struct ReadablePage {
@@ -76,6 +89,16 @@ impl Lane {
     #[inline]
     pub fn is_durable(&self) -> bool {
         self.is_durable
+    }
+
+    #[inline]
+    pub fn is_replicated(&self) -> bool {
+        self.is_replicated
+    }
+
+    #[inline]
+    pub fn may_be_settling(&self, seq: Seq) -> bool {
+        seq < self.settling_below
     }
 
     #[inline]
@@ -177,6 +200,13 @@ impl Lane {
         block.mark(block.position(seq))
     }
 
+    /// The marks of its live messages, in order, leaving out default marks.
+    pub fn marks(&self) -> impl Iterator<Item = (Seq, Mark)> {
+        self.blocks
+            .iter()
+            .flat_map(|block| block.marks().map(|(at, mark)| (block.first() + Seq::from(at), mark)))
+    }
+
     pub fn summary(&self) -> LaneSummary {
         LaneSummary {
             first: self.next_live(0).unwrap_or(self.end),
@@ -190,10 +220,13 @@ impl Lane {
 
 /// The changes, which only [`super::Lanes`] makes, since it has the cache and the segments that they affect.
 impl Lane {
-    pub(super) fn new(name: LaneName, is_durable: bool) -> Self {
+    pub(super) fn new(name: LaneName, is_durable: bool, edition: u16) -> Self {
         Self {
             name,
             is_durable,
+            is_replicated: false,
+            edition,
+            settling_below: 0,
             blocks: VecDeque::with_capacity(1),
             end: 0,
             all_live_from: 0,
@@ -271,7 +304,7 @@ impl Lane {
         }
         let page = cache.blank_page(expected_len.max(record_len).min(PAGE_BYTES));
         let key = cache.insert(id, seq, page, &mut self.memory);
-        self.blocks.push_back(Block::filling(seq, key));
+        self.blocks.push_back(Block::filling(seq, self.edition, key));
     }
 
     /// Adds a message that [`Self::make_room`] has been called for, growing its page if need be.
@@ -282,6 +315,9 @@ impl Lane {
         cache.page_mut(key).push(at, message);
         cache.recharge(key, &mut self.memory);
         block.push(at, is_durable);
+        if seq > self.end {
+            self.all_live_from = self.all_live_from.max(seq);
+        }
         self.end = seq + 1;
     }
 
@@ -428,19 +464,45 @@ impl Lane {
     }
 
     /// Removes the messages from `end` on, and takes back their numbers.
-    pub(super) fn truncate(&mut self, end: Seq, cache: &mut Cache, segments: &mut Segments) {
+    pub(super) fn truncate(&mut self, end: Seq, edition: u16, cache: &mut Cache, segments: &mut Segments) {
+        let all_live_from = self.all_live_from.min(end);
         self.remove(end..Seq::MAX, cache, segments);
         self.stop_filling();
-        self.end = end;
+        (self.end, self.all_live_from, self.edition) = (end, all_live_from, edition);
         if let Some(block) = self.blocks.back_mut() {
             block.truncate(end);
         }
     }
 
+    /// Passes over the numbers up to `end`, as if their messages had been settled.
+    pub(super) fn skip_to(&mut self, end: Seq) {
+        if end > self.end {
+            self.stop_filling();
+            (self.end, self.all_live_from) = (end, end);
+        }
+    }
+
+    pub(super) fn set_replicated(&mut self, is_replicated: bool) {
+        self.is_replicated = is_replicated;
+    }
+
+    pub(super) fn note_settling(&mut self, end: Seq) {
+        self.settling_below = self.settling_below.max(end);
+        self.all_live_from = self.all_live_from.max(end);
+    }
+
+    /// Forgets what only a queue that has the lane open needs to know.
+    pub(super) fn resume(&mut self) {
+        self.settling_below = 0;
+        self.bound = DeliveryBound::resumed(self.bound.journaled(), self.end);
+    }
+
     pub(super) fn finish_recovery(&mut self) {
         // Transient messages have left gaps anywhere below the end.
         self.all_live_from = self.end;
-        self.bound = DeliveryBound::recovered(self.bound.journaled(), self.end);
+        // Another node may go on delivering up to a replicated bound, however far that is beyond the end.
+        let bound = self.bound.journaled().min(if self.is_replicated { Seq::MAX } else { self.end });
+        self.bound = DeliveryBound::resumed(bound, self.end);
         if self.blocks.is_empty() {
             self.body_bytes = 0;
         }

@@ -30,7 +30,7 @@ use self::steps::DeadBlocks;
 pub(super) use self::steps::Walk;
 use super::format::IndexedLane;
 use super::format::ShardEpoch;
-use super::values::{BlockId, Extent, LaneChange, LaneId, LaneName, Page, Seq, Sizes};
+use super::values::{BlockId, Extent, LaneChange, LaneId, LaneName, Page, Seq, Sizes, Undo};
 use crate::types::{Record, RecordIter};
 
 #[derive(Debug)]
@@ -43,6 +43,8 @@ pub(super) struct Lanes {
     sizes: Sizes,
     /// Since the last eviction, a lane or the whole shard has grown past its share of memory.
     is_over_share: bool,
+    /// It changes whenever a lane's numbers may come to be used again.
+    edition: u16,
 }
 
 /// Where a block is in its lane. It holds only until a message is next removed; a [`BlockId`] lasts.
@@ -81,17 +83,19 @@ impl Lanes {
             dead: DeadBlocks::default(),
             sizes,
             is_over_share: false,
+            edition: 0,
         }
     }
 
     pub fn open(&mut self, name: LaneName, is_durable: bool) -> LaneId {
-        LaneId(self.table.insert(Lane::new(name, is_durable)) as u32)
+        LaneId(self.table.insert(Lane::new(name, is_durable, self.edition)) as u32)
     }
 
     /// Drops a lane with all of its messages.
     pub fn close(&mut self, id: LaneId) -> Applied {
         let applied = self.remove_with_care(id, 0..Seq::MAX);
         self.table.remove(id.index());
+        self.edition = self.edition.wrapping_add(1);
         applied
     }
 
@@ -180,13 +184,15 @@ impl Lanes {
     }
 
     pub fn id_of(&self, at: BlockRef) -> BlockId {
-        BlockId { lane: at.lane, name: self[at.lane].name(), first: self[at].first() }
+        let block = &self[at];
+        BlockId { lane: at.lane, name: self[at.lane].name(), first: block.first(), edition: block.edition() }
     }
 
     /// `None` if the block has died.
     pub fn find(&self, id: BlockId) -> Option<BlockRef> {
         let lane = self.get(id.lane).filter(|lane| lane.name() == id.name)?;
         Some(BlockRef { lane: id.lane, index: lane.find(id.first)? })
+            .filter(|&at| self[at].edition() == id.edition)
     }
 
     pub fn page_of(&self, block: &Block) -> Option<&Page> {
@@ -322,6 +328,38 @@ impl Lanes {
     }
 }
 
+/// Replicated lanes.
+impl Lanes {
+    pub fn set_replicated(&mut self, id: LaneId, is_replicated: bool) {
+        self.table[id.index()].set_replicated(is_replicated);
+    }
+
+    /// Notes that messages below `end` have been settled, and stay until that is committed.
+    pub fn note_settling(&mut self, id: LaneId, end: Seq) {
+        self.table[id.index()].note_settling(end);
+    }
+
+    /// For a lane whose node has begun or ceased to lead.
+    pub fn resume(&mut self, id: LaneId) {
+        self.table[id.index()].resume();
+    }
+
+    pub fn skip_to(&mut self, id: LaneId, end: Seq) {
+        self.table[id.index()].skip_to(end);
+    }
+
+    pub fn undo(&mut self, id: LaneId, undo: Undo) {
+        match undo {
+            Undo::Append { end, body_bytes } => {
+                self.truncate(id, end);
+                self.correct_body_bytes(id, self[id].body_bytes().wrapping_sub(body_bytes));
+            }
+            Undo::Mark(seq, mark) => _ = self.apply(id, LaneChange::Mark(seq, mark)),
+            Undo::DeliveryBound(bound) => _ = self.apply(id, LaneChange::DeliveryBound(bound)),
+        }
+    }
+}
+
 /// Recovery, which starts each lane from a checkpoint and then applies the journal's changes.
 impl Lanes {
     /// Takes on the figures that a checkpoint has for a lane, whose `blocks` follow.
@@ -341,15 +379,17 @@ impl Lanes {
         self.note_growth(id);
     }
 
-    /// Takes back the numbers from `end` on, if the lane has got that far. Only a repair can need this.
+    /// Takes back the numbers from `end` on, if the lane has got that far.
     pub fn truncate(&mut self, id: LaneId, end: Seq) {
         let lane = &mut self.table[id.index()];
         if end < lane.end() {
-            lane.truncate(end, &mut self.cache, &mut self.segments);
+            self.edition = self.edition.wrapping_add(1);
+            self.excerpts.forget(id, end..Seq::MAX);
+            lane.truncate(end, self.edition, &mut self.cache, &mut self.segments);
         }
     }
 
-    /// For a repair, which has counted the bodies again.
+    /// For a repair, which has counted the bodies again, and for a replica that has been told their size.
     pub fn correct_body_bytes(&mut self, id: LaneId, body_bytes: u64) {
         self.table[id.index()].set_body_bytes(body_bytes);
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::spiller::Spiller;
-use crate::store::damage::{self, Damage, Loss};
+use crate::store::damage::{Damage, Loss};
 use crate::store::disk::{BlockRead, DiskJob, StoreError};
 use crate::store::lanes::{Activity, BlockRef, Lanes, ReadablePage, Walk};
 use crate::store::values::{BlockId, LaneId, LaneRole, Page, SegmentKey, Seq, Sizes};
@@ -159,7 +159,7 @@ impl Loader {
         None
     }
 
-    /// Returns the damage if the block was bad, in which case stand-ins have taken the place of its messages.
+    /// Returns the damage if the block was bad, in which case it is still being loaded.
     pub fn handle_read(
         &mut self,
         read: BlockRead,
@@ -171,14 +171,21 @@ impl Loader {
         self.bytes_in_flight -= read.extent.len as usize;
         // If the block has died since, its segment may be gone, and an error means nothing.
         let Some(at) = lanes.find(read.block) else { return Ok(None) };
-        let (page, damage) = match result {
-            Ok(()) => (read.page, None),
+        match result {
+            Ok(()) => {
+                let is_moving = lanes[at].activity() == Activity::Moving;
+                finish_load(lanes, at, read.page, wakeups);
+                if is_moving {
+                    rewrite(lanes, spiller, at);
+                }
+                Ok(None)
+            }
             Err(error @ StoreError::Unreadable { .. }) if read.failures < RETRIES => {
                 if read.failures == 0 {
                     tracing::warn!("{error}; the block will be tried again");
                 }
                 self.failed.push((read.block, read.failures + 1));
-                return Ok(None);
+                Ok(None)
             }
             Err(
                 StoreError::Damaged { path, .. }
@@ -189,25 +196,19 @@ impl Loader {
                 let bytes = start..start + u64::from(read.extent.len);
                 let loss =
                     Loss::Messages { queue: read.block.name.queue, count: lanes[at].live_count().into() };
-                (
-                    damage::stand_ins(lanes[at].live()),
-                    Some(Damage { path, bytes, set_aside: read.set_aside, loss }),
-                )
+                Ok(Some(Damage { path, bytes, set_aside: read.set_aside, loss }))
             }
-            Err(error) => return Err(error),
-        };
-        let is_moving = lanes[at].activity() == Activity::Moving;
-        lanes.page_in(at, page);
-        lanes.set_activity(at, Activity::Idle);
-        if lanes[at].is_awaited() {
-            wakeups.wake(read.block.name.queue);
+            Err(error) => Err(error),
         }
-        if damage.is_some() {
-            lanes.release_extent(at);
-        } else if is_moving {
-            rewrite(lanes, spiller, at);
-        }
-        Ok(damage)
+    }
+}
+
+/// Gives a block that was being loaded its page.
+pub(in crate::store) fn finish_load(lanes: &mut Lanes, at: BlockRef, page: Page, wakeups: &mut Wakeups) {
+    lanes.page_in(at, page);
+    lanes.set_activity(at, Activity::Idle);
+    if lanes[at].is_awaited() {
+        wakeups.wake(lanes[at.lane].name().queue);
     }
 }
 

@@ -5,5 +5,5 @@ mod loader;
 mod spiller;
 
 pub(super) use self::eviction::evict;
-pub(super) use self::loader::Loader;
+pub(super) use self::loader::{Loader, finish_load};
 pub(super) use self::spiller::{SpillPoint, Spiller};

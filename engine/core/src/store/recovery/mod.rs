@@ -25,7 +25,7 @@ use super::Store;
 use super::checkpoint::CheckpointGoal;
 use super::damage::{Damage, Loss};
 use super::disk::{Claim, Directory, DiskCompletion, DiskJob, FileSystem, Ledger, StoreError};
-use super::format::{DRAFT_SUFFIX, FileName, JournalFile, ShardEpoch};
+use super::format::{DRAFT_SUFFIX, FileName, JournalFile, ReplicaRecord, ShardEpoch};
 use super::lanes::Block;
 use super::values::{LaneId, LaneName, SegmentKey, Sizes, StoreSettings};
 use crate::types::{QueueId, QueueStatus, Time};
@@ -49,6 +49,7 @@ pub fn recover(
         stopped_cleanly &= !start.expects_files;
         recovery.replay(writer, start)?;
     }
+    recovery.finish_replay();
     recovery.refuse_unknown_queues()?;
     recovery.check_segment_lengths()?;
     recovery.set_aside_probably_deleted()?;
@@ -155,14 +156,35 @@ impl<'a, F: FileSystem> Recovery<'a, F> {
         self.damage.is_none() && self.files.contains_key(&FileName::Bounds(writer))
     }
 
+    /// `None` if the queue was deleted.
+    fn shard_for(&self, queue: QueueId) -> Option<usize> {
+        match (self.status)(queue) {
+            QueueStatus::Live(shard) => Some(shard.index()),
+            QueueStatus::Deleted => None,
+            // Only the end of the journal shows whether such a queue has any messages left.
+            QueueStatus::ProbablyDeleted | QueueStatus::Unknown => Some(0),
+        }
+    }
+
+    fn replay_replica(&mut self, queue: QueueId, record: ReplicaRecord) {
+        if let Some(shard) = self.shard_for(queue) {
+            self.stores[shard].replay_replica(queue, record);
+        }
+    }
+
+    /// The entries of replicas open and close lanes too, so the lanes are listed anew.
+    fn finish_replay(&mut self) {
+        self.lanes_by_name.clear();
+        for (shard, store) in self.stores.iter_mut().enumerate() {
+            store.finish_replicas(|queue| matches!((self.status)(queue), QueueStatus::Live(_)));
+            self.lanes_by_name
+                .extend(store.lanes.iter().map(|(id, lane)| (lane.name(), LaneAddress { shard, id })));
+        }
+    }
+
     /// Finds or opens the lane. Returns `None` if its queue was deleted, so that its contents are skipped.
     fn lane_for(&mut self, name: LaneName) -> Option<LaneAddress> {
-        let shard = match (self.status)(name.queue) {
-            QueueStatus::Live(shard) => shard.index(),
-            QueueStatus::Deleted => return None,
-            // Only the end of the journal shows whether such a lane has any messages left.
-            QueueStatus::ProbablyDeleted | QueueStatus::Unknown => 0,
-        };
+        let shard = self.shard_for(name.queue)?;
         Some(*self.lanes_by_name.entry(name).or_insert_with(|| {
             let store = &mut self.stores[shard];
             let id = store.open_named(name, true);

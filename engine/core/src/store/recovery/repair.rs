@@ -116,8 +116,10 @@ impl<'a, F: FileSystem> Recovery<'a, F> {
             }
         }
         if !unindexed.is_empty() {
+            recovery.finish_replay();
             recovery.rebuild(&unindexed)?;
         }
+        recovery.finish_replay();
         Ok(recovery)
     }
 

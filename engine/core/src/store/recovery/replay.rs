@@ -219,7 +219,8 @@ impl<F: FileSystem> Recovery<'_, F> {
                     self.apply_change(lane, change, believes_bounds)
                 }
                 // The lane's queue has been deleted.
-                (JournalEntry::Change(_), None) => {}
+                (JournalEntry::Change(_), None) | (JournalEntry::Closed, _) => {}
+                (JournalEntry::Replica(queue, record), _) => self.replay_replica(queue, record),
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use super::{LaneAddress, Loss, Recovery};
 use crate::store::disk::{ExpectedBlock, FileSystem, StoreError};
 use crate::store::format::{
     BlockLocation, DiskField, DiskFrame, DiskFrameKind, DiskHeader, FileName, IndexLabel, IndexedBlock,
-    IndexedLane, ShardEpoch, lanes_in,
+    IndexedLane, JournalEntry, ShardEpoch, lanes_in,
 };
 use crate::store::lanes::Block;
 use crate::store::values::{Extent, LaneChange, LaneName, Page, Seq};
@@ -51,7 +51,27 @@ impl<F: FileSystem> Recovery<'_, F> {
                 }
             }
         }
+        if label.has_replicas {
+            self.restore_replicas(file, next_inline)?;
+        }
         Ok(ReplayStart { salt: label.salt, batch: label.next_batch, expects_files: !label.is_stopping })
+    }
+
+    fn restore_replicas(&mut self, file: FileName, offset: u64) -> Result<(), StoreError> {
+        let bytes = offset..self.len_of(file).max(offset);
+        let frame =
+            self.directory.read_frame(file, offset, (bytes.end - offset) as usize, DiskFrameKind::Replicas);
+        let entries = frame.as_ref().ok().and_then(|frame| JournalEntry::decode_all(&frame.payload));
+        let Some(entries) = entries else {
+            let error = frame.err().unwrap_or_else(|| self.directory.damaged(file, offset));
+            return self.note_damage(error, file, bytes, Loss::Batches(1));
+        };
+        for entry in entries {
+            if let JournalEntry::Replica(queue, record) = entry {
+                self.replay_replica(queue, record);
+            }
+        }
+        Ok(())
     }
 
     /// Reads a checkpoint's first frame, and checks that all of it is well formed.

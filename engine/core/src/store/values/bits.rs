@@ -90,6 +90,15 @@ impl Bits {
         std::iter::successors(self.next(0), |at| self.next(at + 1))
     }
 
+    /// Its members in order, as ranges that may touch.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u16>> {
+        let run_from = move |from| match self {
+            Self::Run(run) => self.next(from).map(|start| start..run.end),
+            Self::Map(_) => self.next(from).map(|at| at..at + 1),
+        };
+        std::iter::successors(run_from(0), move |run| run_from(run.end))
+    }
+
     #[cold]
     fn spread(run: Range<u16>) -> Self {
         let mut words = Box::<Words>::default();

@@ -55,6 +55,17 @@ pub(crate) enum LaneRole {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(in crate::store) u64);
 
+/// What a queue waits for before it acts on a change to one of its lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum SafePoint {
+    /// No restart would find the change anyway.
+    #[default]
+    Now,
+    Synced(Ticket),
+    /// The index of an entry in a replicated queue's log.
+    Committed(u64),
+}
+
 /// Names a block across turns, during which the block or its whole lane may go.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::store) struct BlockId {
@@ -62,6 +73,8 @@ pub(in crate::store) struct BlockId {
     /// Tells the lane from a later one that was given the same id.
     pub name: LaneName,
     pub first: Seq,
+    /// Tells the block from a later one that was given the same numbers, after its own were taken back.
+    pub edition: u16,
 }
 
 /// Names a segment within one store.

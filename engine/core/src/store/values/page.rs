@@ -71,6 +71,11 @@ impl Page {
         !has_large_body(message) && bytes.len() + message.size() <= bytes.capacity().min(PAGE_BYTES)
     }
 
+    /// Whether `message` fits, if the page grows.
+    pub fn can_push(&self, message: Record) -> bool {
+        self.inline_len() == 0 || self.inline_len() + Self::record_len(message) <= PAGE_BYTES
+    }
+
     pub fn payload(&self) -> &Payload {
         &self.payload
     }

@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::{Messages, Violation, require};
+use crate::cluster::codec::{Reader, Violation, require};
 use crate::context::Context;
 use crate::types::Time;
 
-const VERSION_BYTES: usize = size_of::<u64>();
+/// The tag and the topology version.
+const HEADER_BYTES: usize = 1 + size_of::<u64>();
 /// A node that stays behind for this long is cut off from the leader, and the link's users are better off knowing.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -27,10 +26,11 @@ impl Inbox {
         self.frames.push_back((frame, now));
     }
 
-    /// The next frame for [`Reader::new`], unless it has to wait.
+    /// The next frame for [`Self::commands_of`], unless it has to wait.
     pub fn pop(&mut self, shard: &Context) -> Result<Option<Vec<u8>>, Violation> {
         let Some((frame, arrived)) = self.frames.front() else { return Ok(None) };
-        let version = frame.first_chunk().ok_or(Violation("it sent a frame with no topology version"))?;
+        let version =
+            frame[1..].first_chunk().ok_or(Violation("it sent a frame with no topology version"))?;
         if u64::from_le_bytes(*version) > shard.topology.version() {
             let may_wait = shard.now.time < *arrived + LONGEST_WAIT;
             return require(may_wait, "this node has not caught up with its topology").map(|()| None);
@@ -39,41 +39,15 @@ impl Inbox {
         Ok(self.frames.pop_front().map(|(frame, _)| frame))
     }
 
+    pub fn commands_of(frame: &[u8]) -> Reader<'_> {
+        Reader::new(&frame[HEADER_BYTES..])
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.frames.front().map(|&(_, arrived)| arrived + LONGEST_WAIT)
     }
 
     pub fn held_bytes(&self) -> usize {
         self.bytes
-    }
-}
-
-/// What is left of a frame.
-pub struct Reader<'a>(pub(super) &'a [u8]);
-
-impl<'a> Reader<'a> {
-    pub fn new(frame: &'a [u8]) -> Self {
-        Self(&frame[VERSION_BYTES..])
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    #[inline]
-    pub fn read<T: Deserialize<'a>>(&mut self) -> Result<T, Violation> {
-        let (item, rest) =
-            postcard::take_from_bytes(self.0).map_err(|_| Violation("it sent a malformed command"))?;
-        self.0 = rest;
-        Ok(item)
-    }
-
-    pub fn messages(&mut self) -> Result<Messages<'a>, Violation> {
-        Messages::read(&mut self.0)
-    }
-
-    pub fn one_message(&mut self) -> Result<Messages<'a>, Violation> {
-        let messages = self.messages()?;
-        require(messages.len() == 1, "it sent several messages in place of one").map(|()| messages)
     }
 }

@@ -1,6 +1,6 @@
 //! What a stand-in and its session say to each other.
 //!
-//! A frame is its sender's topology version, in 8 little-endian bytes, and then commands in `postcard` form. A command
+//! A frame is its tag, its sender's topology version in 8 little-endian bytes, and then commands in `postcard` form. A command
 //! that mentions queues, ranges or messages is followed by them. The order of variants and fields is part of the
 //! protocol between nodes, so changing it needs a new version of that.
 //!
@@ -8,31 +8,19 @@
 //! want an answer are numbered one after another on their link.
 
 mod inbox;
-mod messages;
 mod outgoing;
-#[cfg(test)]
-mod tests;
 
+use std::borrow::Cow;
 use std::ops::Range;
-use std::time::Duration;
 
-use leveret_wire::ReplyCode;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::inbox::{Inbox, Reader};
-pub(super) use self::messages::Messages;
+pub(super) use self::inbox::Inbox;
 pub(super) use self::outgoing::Outgoing;
+use crate::cluster::codec::Refusal;
 use crate::context::Alarm;
-use crate::link::{HolderEvent, Outcome, PublisherKind, Recipient, ReplyAddress, SubscriberId};
+use crate::link::{HolderEvent, Outcome, PublisherKind, Recipient, ReplyAddress, SubscriberId, Subscription};
 use crate::types::{ChannelId, ConnectionId, QueueId};
-
-/// What the other node has done wrong. It costs that node the link, and changes nothing else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Violation(pub &'static str);
-
-pub(super) fn require(holds: bool, otherwise: &'static str) -> Result<(), Violation> {
-    if holds { Ok(()) } else { Err(Violation(otherwise)) }
-}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum ToSession<'a> {
@@ -58,7 +46,7 @@ pub(super) enum ToSession<'a> {
         bytes: u64,
     },
     /// A channel has one at a time on a link.
-    Request(ChannelId, #[serde(borrow)] Request<'a>),
+    Request(ChannelId, Request<'a>),
     Release {
         holder: Recipient,
         crowded: bool,
@@ -77,31 +65,11 @@ pub(super) enum Request<'a> {
     Fence,
     Probe(ReplyAddress),
     Count(QueueId),
-    Consume {
-        queue: QueueId,
-        subscriber: SubscriberId,
-        tag: &'a str,
-        auto_ack: bool,
-        exclusive: bool,
-        prefetch: u16,
-        borrows: bool,
-        first_loan: u16,
-        priority: i64,
-        timeout: Option<Duration>,
-        round_trip: Duration,
-    },
+    Consume(QueueId, Cow<'a, Subscription>),
     Cancel(SubscriberId),
-    Get {
-        queue: QueueId,
-        subscriber: SubscriberId,
-        auto_ack: bool,
-    },
+    Get { queue: QueueId, subscriber: SubscriberId, auto_ack: bool },
     Purge(QueueId),
-    Delete {
-        queue: QueueId,
-        if_unused: bool,
-        if_empty: bool,
-    },
+    Delete { queue: QueueId, if_unused: bool, if_empty: bool },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -159,24 +127,4 @@ pub(super) enum Response<'a> {
     },
     Gone,
     Error(Refusal, &'a str),
-}
-
-/// The errors with which a queue can answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Refusal {
-    AccessRefused,
-    PreconditionFailed,
-}
-
-impl Refusal {
-    pub fn of(code: ReplyCode) -> Self {
-        if code == ReplyCode::AccessRefused { Self::AccessRefused } else { Self::PreconditionFailed }
-    }
-
-    pub fn code(self) -> ReplyCode {
-        match self {
-            Self::AccessRefused => ReplyCode::AccessRefused,
-            Self::PreconditionFailed => ReplyCode::PreconditionFailed,
-        }
-    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::messages;
+use crate::cluster::codec::{FrameTag, put, write_messages};
 use crate::cluster::peer::{LinkId, Peers};
 use crate::context::Context;
 use crate::link::MIN_DELIVERY_WINDOW;
@@ -56,7 +56,7 @@ impl Outgoing {
 
     /// Adds something that belongs to the last command.
     pub fn attach(&mut self, item: &impl Serialize) {
-        postcard::to_io(item, &mut self.bytes).expect("a vector takes any bytes");
+        put(item, &mut self.bytes);
     }
 
     /// Gives the last command as many of `records` as suit one frame, which is at least one. Returns how many, and the
@@ -66,7 +66,7 @@ impl Outgoing {
         records: impl Iterator<Item = Record<'a>>,
         now: WallTime,
     ) -> (u32, u64) {
-        messages::write(records, now, self.full(), &mut self.bytes)
+        write_messages(records, now, self.full(), &mut self.bytes)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,6 +87,7 @@ impl Outgoing {
         }
         for commands in self.frames() {
             peers.send_with(link, |frame| {
+                frame.push(FrameTag::Session as u8);
                 frame.extend_from_slice(&shard.topology.version().to_le_bytes());
                 frame.extend_from_slice(commands);
             });
@@ -98,8 +99,35 @@ impl Outgoing {
     }
 
     /// The commands of each frame.
-    pub(super) fn frames(&self) -> impl Iterator<Item = &[u8]> {
+    fn frames(&self) -> impl Iterator<Item = &[u8]> {
         let ends = self.ends.iter().copied().chain([self.bytes.len()]);
         ends.scan(0, |start, end| Some(&self.bytes[std::mem::replace(start, end)..end]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::codec::Reader;
+    use crate::cluster::remote::protocol::ToStandIn;
+    use crate::types::{Body, Message, RecordBuf};
+
+    #[test]
+    fn a_long_run_is_cut_into_frames_of_whole_commands() {
+        let message = RecordBuf::from(Message::plain(Body::Inline(&[0; 1000])));
+        let (mut outgoing, mut left) = (Outgoing::default(), 1000);
+        while left > 0 {
+            outgoing.push(&ToStandIn::Unclaimed(0));
+            left -=
+                outgoing.attach_messages(std::iter::repeat_n(message.record(), left as usize), WallTime(0)).0;
+        }
+        let mut count = 0;
+        for frame in outgoing.frames() {
+            let mut reader = Reader::new(frame);
+            assert_eq!(reader.read(), Ok(ToStandIn::Unclaimed(0)));
+            count += reader.messages().unwrap().len();
+            assert!(reader.is_empty() && frame.len() < 130 << 10);
+        }
+        assert_eq!(count, 1000);
     }
 }

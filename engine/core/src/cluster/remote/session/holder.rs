@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::cluster::remote::protocol::{Violation, require};
+use crate::cluster::codec::{Violation, require};
 use crate::link::{Command, HolderCommand, HolderKey, Outbox};
 use crate::topology::QueueAddress;
 use crate::types::Ring;

@@ -20,7 +20,8 @@ use self::proxies::{Proxies, ProxyIds};
 use self::publishes::Publishes;
 use self::requests::Pending;
 pub(crate) use self::table::Sessions;
-use super::protocol::{Inbox, Outgoing, Reader, ToSession, ToStandIn, Violation, require};
+use super::protocol::{Inbox, Outgoing, ToSession, ToStandIn};
+use crate::cluster::codec::{Reader, Violation, require};
 use crate::cluster::peer::{LinkId, Peers};
 use crate::context::Context;
 use crate::link::{DELIVERY_OVERHEAD, HolderCommand, HolderEvent, Outbox, Outcome, Recipient, ShardSet};
@@ -76,7 +77,7 @@ impl Session {
     ) -> Result<(), Violation> {
         while let Some(frame) = self.inbox.pop(shard)? {
             require(shard.topology.member(self.node).is_some(), "it is not a member of the cluster")?;
-            self.handle_frame(Reader::new(&frame), ids, shard)?;
+            self.handle_frame(Inbox::commands_of(&frame), ids, shard)?;
             peers.recycle(frame);
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::cluster::remote::protocol::Violation;
+use crate::cluster::codec::Violation;
 use crate::link::{Command, Outbox};
 use crate::types::{ChannelId, ConnectionId, ShardId};
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::Session;
-use crate::cluster::remote::protocol::{Messages, Reader, ToStandIn, Violation, require};
+use crate::cluster::codec::{Messages, Reader, Violation, require};
+use crate::cluster::remote::protocol::ToStandIn;
 use crate::context::{Alarm, Context};
 use crate::link::{Destinations, Publisher, PublisherKind, Receipt, ReplyAddress, Targets};
 use crate::topology::QueueAddress;

@@ -1,12 +1,11 @@
 //! Asking queues on behalf of remote channels, and passing back their answers.
 
-use std::time::Duration;
-
 use super::holder::{Holder, Role};
 use super::proxies::ProxyIds;
 use super::publishes::address_of;
 use super::{Session, give_up};
-use crate::cluster::remote::protocol::{Refusal, Request, Response, ToStandIn, Violation, require};
+use crate::cluster::codec::{Refusal, Violation, require};
+use crate::cluster::remote::protocol::{Request, Response, ToStandIn};
 use crate::context::Context;
 use crate::link::{
     Answer, Command, HolderCommand, HolderKey, Outbox, QueueRequest, Recipient, RemoteClient, SubscriberId,
@@ -14,10 +13,6 @@ use crate::link::{
 };
 use crate::topology::{QueueAddress, QueueKind};
 use crate::types::{ChannelId, QueueId, Record, ShardId};
-
-const MAX_TAG_BYTES: usize = u8::MAX as usize;
-/// A queue adds up its consumers' round trips, which must not overflow.
-const MAX_ROUND_TRIP: Duration = Duration::from_mins(1);
 
 /// What a channel waits for.
 #[derive(Clone, Copy, Debug)]
@@ -66,36 +61,13 @@ impl Session {
             Request::Delete { queue, if_unused, if_empty } => {
                 (visible(queue, shard)?, QueueRequest::Delete { if_unused, if_empty }, Pending::Other)
             }
-            Request::Consume {
-                queue,
-                subscriber,
-                tag,
-                auto_ack,
-                exclusive,
-                prefetch,
-                borrows,
-                first_loan,
-                priority,
-                timeout,
-                round_trip,
-            } => {
+            Request::Consume(queue, subscription) => {
+                let Subscription { subscriber, borrows, .. } = *subscription;
                 let is_new = !self.holders.contains_key(&Recipient { channel, subscriber });
-                require(is_new && tag.len() <= MAX_TAG_BYTES, "it asked for a malformed consumer")?;
-                let (queue, tag) = (visible(queue, shard)?, tag.into());
-                let subscription = Subscription {
-                    subscriber,
-                    tag,
-                    auto_ack,
-                    exclusive,
-                    prefetch,
-                    borrows,
-                    first_loan,
-                    priority,
-                    timeout,
-                    round_trip: round_trip.min(MAX_ROUND_TRIP),
-                };
+                require(is_new && subscription.is_well_formed(), "it asked for a malformed consumer")?;
+                let queue = visible(queue, shard)?;
                 let pending = Pending::Holder(subscriber, queue, Role::Consumer { borrows });
-                (queue, QueueRequest::Consume(Box::new(subscription)), pending)
+                (queue, QueueRequest::Consume(Box::new(subscription.into_owned())), pending)
             }
             Request::Cancel(subscriber) => {
                 let holder = self.holder(Recipient { channel, subscriber })?;

@@ -2,8 +2,9 @@
 
 use super::Session;
 use super::proxies::ProxyIds;
+use crate::cluster::codec::Violation;
 use crate::cluster::peer::{LinkId, Peers};
-use crate::cluster::remote::protocol::{ToStandIn, Violation};
+use crate::cluster::remote::protocol::ToStandIn;
 use crate::context::Context;
 use crate::link::{Answer, HolderEvent, Recipient};
 use crate::types::{ChannelId, ConnectionId, NodeId, Record, RecordIter, ShardId, Time};

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use crate::budget::portion_of;
-use crate::cluster::remote::protocol::Violation;
+use crate::cluster::codec::Violation;
 use crate::context::{Alarm, Context};
 use crate::link::{Command, Pause, RemoteTarget};
 use crate::types::{NodeId, QueueId};
@@ -102,7 +102,7 @@ impl Credit {
     }
 
     fn announce(&self, queue: Account, pause: Option<Pause>, shard: &mut Context) {
-        let target = RemoteTarget { via: shard.outbox.home(), node: self.node, queue };
+        let target = RemoteTarget { via: shard.outbox.home(), node: Some(self.node), queue };
         shard.outbox.broadcast(|| Command::Pause(target, pause));
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::cluster::remote::protocol::{Violation, require};
+use crate::cluster::codec::{Violation, require};
 use crate::link::{Command, Outbox, Receipt};
 use crate::types::{ChannelId, QueueId, RecordBuf};
 

@@ -15,7 +15,8 @@ use std::ops::Range;
 use self::holders::Holders;
 use self::node::StandIn;
 use self::requests::Asked;
-use super::protocol::{Reader, Request, ToSession, Violation};
+use super::protocol::{Inbox, Request, ToSession};
+use crate::cluster::codec::Violation;
 use crate::cluster::peer::{LinkId, Peers};
 use crate::context::Context;
 use crate::link::{Answer, HolderCommand, HolderKey, Outcome, QueueRequest, Receipt, ReplyAddress, Targets};
@@ -51,7 +52,7 @@ impl StandIns {
                 let message = messages.next().expect("the message is in the batch");
                 self.of(to.node).reply(to, receipt, message, shard);
             }
-            Targets::Queue(_) | Targets::Queues { .. } | Targets::Reply { .. } => {
+            Targets::Queue(_) | Targets::Queues { .. } | Targets::Reply { .. } | Targets::Replicated(_) => {
                 unreachable!("the shard serves its own targets")
             }
         }
@@ -153,7 +154,7 @@ impl StandIns {
             let Some(link) = stand_in.link() else { continue };
             let mut receive = || {
                 while let Some(frame) = stand_in.inbox.pop(&cx.shard)? {
-                    stand_in.handle_frame(Reader::new(&frame), &mut self.holders, cx)?;
+                    stand_in.handle_frame(Inbox::commands_of(&frame), &mut self.holders, cx)?;
                     peers.recycle(frame);
                 }
                 Ok(())

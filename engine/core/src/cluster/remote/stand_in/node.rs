@@ -9,10 +9,9 @@ use super::credit::Credit;
 use super::flights::Flights;
 use super::holders::Holders;
 use super::requests::Asked;
+use crate::cluster::codec::{Messages, Reader, Violation, require};
 use crate::cluster::peer::{LinkId, Peers};
-use crate::cluster::remote::protocol::{
-    Inbox, Messages, Outgoing, Reader, Request, Response, ToSession, ToStandIn, Violation, require,
-};
+use crate::cluster::remote::protocol::{Inbox, Outgoing, Request, Response, ToSession, ToStandIn};
 use crate::context::Context;
 use crate::link::{Command, DELIVERY_OVERHEAD, HolderEvent, Receipt, Recipient, RemoteReply};
 use crate::queue::QueueContext;

@@ -1,9 +1,12 @@
 //! The requests that channels wait on, between their form on this node and their form on the link.
 
+use std::borrow::Cow;
+
 use super::holders::Holders;
-use crate::cluster::remote::protocol::{Request, Response, Violation, require};
+use crate::cluster::codec::{Violation, require};
+use crate::cluster::remote::protocol::{Request, Response};
 use crate::context::Context;
-use crate::link::{Answer, QueueRequest, Recipient, SubscriberId, Subscription};
+use crate::link::{Answer, QueueRequest, Recipient, SubscriberId};
 use crate::refusal;
 use crate::types::{AmqpError, ChannelId, NodeId, QueueId};
 
@@ -37,32 +40,7 @@ pub(super) fn encode<'a>(
         }
         QueueRequest::Count => (Verb::Count, Request::Count(queue)),
         QueueRequest::Consume(ref subscription) => {
-            let Subscription {
-                subscriber,
-                ref tag,
-                auto_ack,
-                exclusive,
-                prefetch,
-                borrows,
-                first_loan,
-                priority,
-                timeout,
-                round_trip,
-            } = **subscription;
-            let request = Request::Consume {
-                queue,
-                subscriber,
-                tag,
-                auto_ack,
-                exclusive,
-                prefetch,
-                borrows,
-                first_loan,
-                priority,
-                timeout,
-                round_trip,
-            };
-            (Verb::Consume(subscriber), request)
+            (Verb::Consume(subscription.subscriber), Request::Consume(queue, Cow::Borrowed(subscription)))
         }
         QueueRequest::Get { subscriber, auto_ack, .. } => {
             (Verb::Get(subscriber), Request::Get { queue, subscriber, auto_ack })

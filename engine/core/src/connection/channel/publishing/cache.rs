@@ -198,7 +198,8 @@ fn route(
     let return_to = publish.mandatory.then_some(endpoint.id());
     let has_replies = publish.exchange.is_empty()
         && destinations.add_replies(input, return_to, &shard.topology, &shard.outbox);
-    destinations.groups().iter().for_each(|(shard, targets)| endpoint.note_used(*shard, targets.node()));
+    destinations.groups().iter().for_each(|(shard, targets)| endpoint.note_used(*shard, targets.relay()));
+    endpoint.forget_deleted_queues(&shard.topology);
     Ok(shard.route.is_cacheable() && !has_replies)
 }
 

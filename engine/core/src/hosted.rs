@@ -9,14 +9,14 @@ use std::sync::Arc;
 use crate::context::Context;
 use crate::delay::DelayedExchange;
 use crate::forward::Refusal;
-use crate::link::{Answer, HolderCommand, HolderKey, Outbox, Outcome, QueueRequest, Receipt};
+use crate::link::{Answer, HolderCommand, HolderKey, Outbox, Outcome, PublisherKind, QueueRequest};
 use crate::queue::{Queue, QueueContext};
 use crate::store::Store;
 use crate::topology::{QueueDef, QueueKind};
 use crate::types::{ChannelId, QueueId, Record, Time};
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are queues, and the registry boxes each")]
-pub(super) enum Hosted {
+pub(crate) enum Hosted {
     Queue(Queue),
     Delay(DelayedExchange),
 }
@@ -53,15 +53,15 @@ impl Hosted {
         }
     }
 
-    /// Offers it messages, whose receipts are numbered from `receipt` on. Returns whether any is safe only
-    /// once the journal is synced.
+    /// Offers it messages from a `publisher`, if that wants an answer. `refused` is given the offset of each that is not
+    /// stored. Returns whether any is safe only once the journal is synced.
     #[inline]
     pub fn publish<'a>(
         &mut self,
-        id: QueueId,
         messages: impl Iterator<Item = Record<'a>>,
-        receipt: Option<Receipt>,
+        publisher: Option<PublisherKind>,
         cx: &mut QueueContext,
+        mut refused: impl FnMut(u64, &mut Outbox),
     ) -> bool {
         let mut journaled = false;
         match self {
@@ -69,7 +69,10 @@ impl Hosted {
                 for (offset, message) in (0..).zip(messages) {
                     match offer(queue, message, cx) {
                         Some(needs_sync) => journaled |= needs_sync,
-                        None => refuse(queue, id, message, receipt.map(|first| first.plus(offset)), cx),
+                        None => {
+                            refuse(queue, message, publisher, cx);
+                            refused(offset, &mut cx.shard.outbox);
+                        }
                     }
                 }
             }
@@ -139,6 +142,17 @@ impl Hosted {
         }
     }
 
+    /// For one that is to go on elsewhere, or as a replica, with the messages that it has.
+    pub fn discard(self, cx: &mut QueueContext) {
+        match self {
+            Self::Queue(mut queue) => {
+                queue.close(cx);
+                queue.discard(cx);
+            }
+            Self::Delay(exchange) => exchange.discard(&mut cx.shard.budget, &mut cx.store),
+        }
+    }
+
     pub fn is_at_rest(&self) -> bool {
         match self {
             Self::Queue(queue) => queue.is_at_rest(),
@@ -163,12 +177,9 @@ fn offer(queue: &mut Queue, message: Record, cx: &mut QueueContext) -> Option<bo
 }
 
 #[cold]
-fn refuse(queue: &mut Queue, id: QueueId, message: Record, receipt: Option<Receipt>, cx: &mut QueueContext) {
+fn refuse(queue: &mut Queue, message: Record, publisher: Option<PublisherKind>, cx: &mut QueueContext) {
     // A message that will be offered again is not dead, and would otherwise be dead-lettered at every try.
-    if !receipt.is_some_and(|receipt| receipt.publisher.retries()) {
-        queue.dead_letter_refused(message, receipt.is_some(), cx);
-    }
-    if let Some(receipt) = receipt {
-        cx.shard.outbox.refused(receipt, id);
+    if publisher != Some(PublisherKind::Forwarder { retries: true }) {
+        queue.dead_letter_refused(message, publisher.is_some(), cx);
     }
 }

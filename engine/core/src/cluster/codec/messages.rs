@@ -24,7 +24,7 @@ const NO_TTL: u64 = u64::MAX;
 
 /// Appends a run that ends when `records` does or `bytes` has reached `full`. Returns how many messages it has, and
 /// the sum of their sizes.
-pub(super) fn write<'a>(
+pub fn write_messages<'a>(
     records: impl Iterator<Item = Record<'a>>,
     now: WallTime,
     full: usize,

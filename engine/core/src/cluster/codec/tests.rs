@@ -9,7 +9,7 @@ const SECOND: u64 = 1_000_000_000;
 fn run_of(messages: &[Message], now: WallTime) -> Vec<u8> {
     let (mut list, mut bytes) = (RecordList::default(), Vec::new());
     messages.iter().for_each(|&message| list.push(RecordBuf::from(message).record()));
-    messages::write(list.iter(), now, usize::MAX, &mut bytes);
+    write_messages(list.iter(), now, usize::MAX, &mut bytes);
     bytes
 }
 
@@ -65,22 +65,4 @@ fn a_run_that_is_cut_short_or_that_no_client_could_publish_is_refused() {
     for bytes in [bad_properties, lost, empty, headless] {
         assert!(read(&bytes, WallTime(0)).is_err(), "{bytes:?}");
     }
-}
-
-#[test]
-fn a_long_run_is_cut_into_frames_of_whole_commands() {
-    let message = RecordBuf::from(Message::plain(Body::Inline(&[0; 1000])));
-    let (mut outgoing, mut left) = (Outgoing::default(), 1000);
-    while left > 0 {
-        outgoing.push(&ToStandIn::Unclaimed(0));
-        left -= outgoing.attach_messages(std::iter::repeat_n(message.record(), left as usize), WallTime(0)).0;
-    }
-    let mut count = 0;
-    for frame in outgoing.frames() {
-        let mut reader = Reader(frame);
-        assert_eq!(reader.read(), Ok(ToStandIn::Unclaimed(0)));
-        count += reader.messages().unwrap().len();
-        assert!(reader.is_empty() && frame.len() < 130 << 10);
-    }
-    assert_eq!(count, 1000);
 }

@@ -17,7 +17,7 @@ struct Member<K, V> {
     timer: Option<Time>,
 }
 
-pub(super) struct Registry<K, V> {
+pub(crate) struct Registry<K, V> {
     /// A member keeps its index, so that a report can go through them a page at a time.
     members: Slab<Member<K, V>>,
     indices: FxHashMap<K, usize>,
@@ -44,7 +44,7 @@ impl<K: Copy + Ord + Hash, V> Registry<K, V> {
 
     pub fn insert(&mut self, key: K, value: V) {
         let index = self.members.insert(Member { key, value: Box::new(value), is_woken: true, timer: None });
-        assert!(self.indices.insert(key, index).is_none(), "ids are never reused");
+        assert!(self.indices.insert(key, index).is_none(), "a key has one member at a time");
         self.woken.push_back(key);
     }
 
@@ -100,6 +100,10 @@ impl<K: Copy + Ord + Hash, V> Registry<K, V> {
             budget = budget.saturating_sub(visit(&mut member.value));
         }
         None
+    }
+
+    pub fn is_woken(&self, key: K) -> bool {
+        self.indices.get(&key).is_some_and(|&index| self.members[index].is_woken)
     }
 
     pub fn woken(&self) -> usize {

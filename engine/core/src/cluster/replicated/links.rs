@@ -1,0 +1,161 @@
+//! A shard's links for its replicated queues, and what they say of the other nodes' health.
+//!
+//! The shard dials every other node, and sends all its packets that way. The end that accepts a link sends only its
+//! [`Status`]. A node is *sound* while its link is up, has missed no beats, and leads to a node that is ready. No group
+//! ticks, so a change of that is what starts an election.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::codec::{FrameTag, Reader, Violation, put};
+use crate::cluster::peer::{LinkId, Peers};
+use crate::context::{Alarm, Context};
+use crate::types::NodeId;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Status {
+    /// Its cluster has vouched for it in this run, so its replicas take part.
+    pub is_ready: bool,
+    pub is_stopping: bool,
+    pub alarm: Option<Alarm>,
+}
+
+/// Counts the changes to a shard's links.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Epoch(u64);
+
+#[derive(Debug, Default)]
+struct Link {
+    id: Option<LinkId>,
+    /// The default until the other end has sent its own.
+    status: Status,
+    is_sound: bool,
+    /// When it last became sound or ceased to be.
+    changed: Epoch,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Links {
+    local: NodeId,
+    by_node: BTreeMap<NodeId, Link>,
+    /// Those that other nodes have dialled, each with the status that it was last sent.
+    accepted: Vec<(LinkId, Option<Status>)>,
+    epoch: Epoch,
+    /// The topology version whose members are in `by_node`.
+    version: Option<u64>,
+}
+
+/// What the queues ask. This node is always sound.
+impl Links {
+    pub fn local(&self) -> NodeId {
+        self.local
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn is_sound(&self, node: NodeId) -> bool {
+        self.is_sound_since(node, self.epoch)
+    }
+
+    pub fn is_sound_since(&self, node: NodeId, epoch: Epoch) -> bool {
+        node == self.local
+            || self.by_node.get(&node).is_some_and(|link| link.is_sound && link.changed <= epoch)
+    }
+
+    /// The other nodes that are sound, and have not been so ever since `epoch`.
+    pub fn returned_since(&self, epoch: Epoch) -> Vec<NodeId> {
+        let returned = self.by_node.iter().filter(|(_, link)| link.is_sound && link.changed > epoch);
+        returned.map(|(&node, _)| node).collect()
+    }
+
+    /// This one included.
+    pub fn sound_nodes(&self) -> Vec<NodeId> {
+        let mut nodes = self.returned_since(Epoch::default());
+        nodes.push(self.local);
+        nodes
+    }
+
+    /// The link that packets for the node take. None of them is lost while this stays the same.
+    pub fn link_to(&self, node: NodeId) -> Option<LinkId> {
+        if node == self.local {
+            return Some(LinkId(0));
+        }
+        self.by_node.get(&node).filter(|link| link.status.is_ready)?.id
+    }
+
+    /// The default for this node, and for one that is not sound.
+    pub fn status_of(&self, node: NodeId) -> Status {
+        self.by_node.get(&node).filter(|link| link.is_sound).map(|link| link.status).unwrap_or_default()
+    }
+}
+
+/// Keeping them up.
+impl Links {
+    fn dialled(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.by_node.values_mut().find(|link| link.id == Some(id))
+    }
+
+    /// The end that has dialled sends an empty frame, to ask for the other's status.
+    pub fn handle_status(&mut self, id: LinkId, frame: &[u8]) -> Result<(), Violation> {
+        if let Some(link) = self.dialled(id) {
+            link.status = Reader::new(&frame[1..]).read()?;
+            self.epoch.0 += 1;
+        } else if self.accepted.iter().all(|&(known, _)| known != id) {
+            self.accepted.push((id, None));
+        }
+        Ok(())
+    }
+
+    pub fn handle_down(&mut self, id: LinkId) {
+        self.accepted.retain(|&(known, _)| known != id);
+        let next = Epoch(self.epoch.0 + 1);
+        if let Some(link) = self.dialled(id) {
+            let was_ready = link.status.is_ready;
+            *link = Link { changed: next, ..Link::default() };
+            // A node that stays away fails a dial several times a second, which is no news to any queue.
+            self.epoch = if was_ready { next } else { self.epoch };
+        }
+    }
+
+    /// Dials the members that have no link, and judges the others.
+    pub fn check(&mut self, peers: &mut Peers, shard: &Context) {
+        let (topology, now) = (&shard.topology, shard.now.time);
+        if self.version.replace(topology.version()) != Some(topology.version()) {
+            self.follow_members(peers, shard);
+        }
+        for (&node, link) in &mut self.by_node {
+            let id = *link.id.get_or_insert_with(|| {
+                let id = peers.dial(&topology.member(node).expect("it is a member").address, Some(node), now);
+                peers.send(id, &[FrameTag::Status as u8]);
+                id
+            });
+            let is_sound = link.status.is_ready && !peers.is_suspect(id, now);
+            if std::mem::replace(&mut link.is_sound, is_sound) != is_sound {
+                self.epoch.0 += 1;
+                link.changed = self.epoch;
+            }
+        }
+    }
+
+    fn follow_members(&mut self, peers: &mut Peers, shard: &Context) {
+        self.local = shard.topology.local_node();
+        for (_, link) in self.by_node.extract_if(.., |&node, _| shard.topology.member(node).is_none()) {
+            link.id.into_iter().for_each(|id| peers.close(id));
+            self.epoch.0 += 1;
+        }
+        for member in shard.topology.members().filter(|member| member.id != self.local) {
+            self.by_node.entry(member.id).or_default();
+        }
+    }
+
+    pub fn tell_status(&mut self, status: Status, peers: &mut Peers) {
+        for (id, told) in &mut self.accepted {
+            if told.replace(status) != Some(status) {
+                peers.send_with(*id, |frame| put(&(FrameTag::Status as u8, status), frame));
+            }
+        }
+    }
+}
