@@ -21,7 +21,7 @@ const CROWD_OF_QUEUES: usize = 12;
 pub const LONGEST_STALL: Duration = Duration::from_secs(3);
 
 /// Whether a cluster replicates its quorum queues and delayed messages.
-pub const REPLICATES: bool = false;
+pub const REPLICATES: bool = true;
 
 macro_rules! features {
     ($($feature:ident)*; $($of_cluster:ident)*; $($never_drawn:ident)*) => {
