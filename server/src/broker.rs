@@ -34,6 +34,7 @@ pub struct Broker {
     tls: Option<Arc<Tls>>,
     /// Taken when they are loaded.
     definitions: Option<DefinitionsFiles>,
+    admits_clients: bool,
     config: Config,
 }
 
@@ -44,6 +45,10 @@ impl Broker {
     pub fn start(config: Config) -> Result<Self, Error> {
         let mut broker = Self::open(config).map_err(Error)?;
         futures_lite::future::block_on(broker.joined());
+        while broker.must_restart() {
+            broker.restart().map_err(Error)?;
+            futures_lite::future::block_on(broker.joined());
+        }
         broker.admit_clients().map_err(Error)?;
         Ok(broker)
     }
@@ -89,7 +94,15 @@ impl Broker {
         ];
         let listeners = listeners.into_iter().filter_map(|(name, address)| Some((name, address?))).collect();
         // From here on, an early return stops the engine by dropping the broker.
-        let mut broker = Self { engine: engine.handle(), running: None, listeners, tls, definitions, config };
+        let mut broker = Self {
+            engine: engine.handle(),
+            running: None,
+            listeners,
+            tls,
+            definitions,
+            admits_clients: false,
+            config,
+        };
         broker.running = Some((engine, None));
         log_topology(&broker.engine.control().topology());
         if broker.config.cluster.is_none() {
@@ -127,9 +140,36 @@ impl Broker {
         futures_lite::future::or(self.engine.control().serving(), self.failed()).await;
     }
 
+    /// Whether this is a node that has ended a step of rejoining its cluster.
+    pub(crate) fn must_restart(&self) -> bool {
+        self.engine.must_restart()
+    }
+
+    /// Goes back to where [`Self::open`] leaves off.
+    pub(crate) fn restart(&mut self) -> anyhow::Result<()> {
+        info!("starting again, to go on with rejoining the cluster");
+        // The error only says that it must restart.
+        _ = self.halt();
+        // A port that the system chose is kept.
+        let mut config = self.config.clone();
+        config.amqp = self.address("amqp").unwrap_or(config.amqp);
+        (config.amqps, config.metrics) = (self.amqps_addr(), self.metrics_addr());
+        (config.http, config.https) = (self.http_addr(), self.https_addr());
+        if let Some((cluster, address)) = config.cluster.as_mut().zip(self.cluster_addr()) {
+            cluster.listen = address;
+        }
+        let mut reopened = Self::open(config)?;
+        reopened.definitions = self.definitions.take();
+        *self = reopened;
+        Ok(())
+    }
+
     /// The rest of a start, once [`Self::joined`] has completed.
     pub(crate) fn admit_clients(&mut self) -> anyhow::Result<()> {
         self.engine.check()?;
+        if std::mem::replace(&mut self.admits_clients, true) {
+            return Ok(());
+        }
         self.load_definitions()?;
         for warning in warnings::about(&self.config, &self.engine.control().topology()) {
             warn!("{warning}");
@@ -192,7 +232,8 @@ impl Broker {
     }
 
     /// Completes, on any async runtime, if the broker cannot carry on, as after a disk error.
-    /// [`stop`](Self::stop) then gives the cause.
+    /// [`stop`](Self::stop) then gives the cause. A node that finds that it has lost data ends so too, and
+    /// rejoins its cluster when it is started again.
     pub async fn failed(&self) {
         self.engine.failed().await;
     }

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use arc_swap::ArcSwap;
 use futures_lite::future::block_on;
-use leveret_core::control::ClusterSettings;
+use leveret_core::control::{ClusterSettings, Recovered};
 use leveret_core::stats::SeriesQuota;
 use leveret_core::store::{Store, StoreSettings};
 use leveret_core::types::Now;
@@ -24,6 +24,7 @@ use crate::shared::clock_file::ClockFile;
 use crate::shared::inbox::{Inbox, Mail};
 use crate::shared::{Failure, SharedState};
 use crate::shell::ShardThread;
+use crate::startup::Startup;
 use crate::watchdog::ResourceMonitor;
 use crate::{EngineConfig, EngineError, Handle, Runtime, RuntimeChoice, watchdog};
 
@@ -61,21 +62,18 @@ impl Engine {
         }
         let network = config.cluster.as_ref().map(Network::bind).transpose()?;
 
-        let data_dir = DataDir::lock(&config.data_dir)?;
-        let inboxes = inboxes(shards)?;
+        let startup = Startup::lock(&config.data_dir, network.is_some())?;
+        let mut inboxes = inboxes(shards)?;
         let (threads, choice) = ShardThread::start_all(config.runtime, &inboxes)?;
         tracing::info!("the runtime is {choice}");
-        let mut control = ControlThread::open(data_dir.path(), shards, &config.defaults)?;
-        if network.is_none() {
-            control.stay_alone(&config.defaults)?;
-        }
-        let topology = control.topology();
-        let mut monitor = ResourceMonitor::new(data_dir.path(), config.memory_limit, config.disk_free_limit);
+        let mut monitor = ResourceMonitor::new(&config.data_dir, config.memory_limit, config.disk_free_limit);
         monitor.cap_memory_limit(memory_ceiling);
         let whole_memory_limit = monitor.memory_limit();
         let memory_limit = whole_memory_limit / shards as u64;
         let settings = StoreSettings { sync: config.sync, memory_budget: memory_limit / MESSAGES_PER_LIMIT };
-        let stores = data_dir.recover(|id| topology.queue_status(id), shards, settings)?;
+        let (data_dir, mut control, Recovered { stores, batches }) =
+            startup.read(shards, &config.defaults, settings)?;
+        inboxes.truncate(stores.len());
 
         let clock_file = ClockFile::in_directory(data_dir.path());
         let clock = Clock::new(clock_file.read());
@@ -86,9 +84,10 @@ impl Engine {
                 address: Arc::clone(&network.advertised),
                 peers: cluster.peers.clone(),
                 holds_data: control.holds_data(),
+                batches,
                 seed: random_seed()?,
             };
-            control.enter_cluster(settings, network, clock.now());
+            control.enter_cluster(settings, stores.len(), network, clock.now());
         }
 
         let shared = Arc::new(SharedState {

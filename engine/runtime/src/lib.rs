@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `engine` | Starts and stops all the threads |
+//! | `startup` | Reads the data directory, and finds out whether a member must rejoin its cluster |
 //! | `config` | What the engine is started with, and why a start may fail |
 //! | `net`, `tls` | Accept connections, and name the user of a client certificate |
 //! | `cluster` | The thread that dials and accepts other nodes, and has them prove the secret |
@@ -23,6 +24,7 @@ pub mod metrics;
 mod net;
 mod shared;
 mod shell;
+mod startup;
 mod tls;
 mod watchdog;
 

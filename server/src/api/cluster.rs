@@ -49,7 +49,7 @@ async fn remove(caller: Administrator, Path(name): Path<String>) -> Result<Statu
     let status = status.ok_or_else(|| ApiError::bad_request("this broker is not in a cluster"))?;
     let member = (status.members.iter().find(|member| *member.name == name))
         .ok_or_else(|| ApiError::not_found(format!("the cluster has no member '{name}'")))?;
-    control.remove_node(&name).await?;
+    control.operate(leveret_core::control::Operation::Remove(name.as_str().into())).await?;
     audit!(caller.actor(), "node removed", node = name, queues = member.queues);
     Ok(StatusCode::NO_CONTENT)
 }

@@ -3,9 +3,8 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 
-use anyhow::{Context, Result, bail};
-use leveret_core::store::{Damage, Loss, Orphans};
-use leveret_core::topology::Topology;
+use anyhow::{Context, Result, bail, ensure};
+use leveret_core::store::{Damage, Orphans};
 use leveret_engine::disk::{self, Inspection};
 
 use super::flags::Flags;
@@ -29,6 +28,19 @@ pub fn repair(flags: &Flags) -> Result<()> {
     let path = &config.data_dir;
     let inspection = disk::repair(path, &config.topology_defaults())?;
     print(&describe(&inspection, "lost")?);
+    if inspection.is_member
+        && (inspection.topology.is_err() || inspection.lost_topology || !inspection.messages.is_empty())
+    {
+        print(
+            "This node will rejoin its cluster under a new id, and get the topology and its replicas from the others.\n",
+        );
+        ensure!(
+            !inspection.messages.has_loss(),
+            "{} is repaired, but not everything in it could be kept",
+            path.display()
+        );
+        return Ok(());
+    }
     inspection.topology.context("the messages are in order, but the topology is beyond repair")?;
     if inspection.messages.is_empty() && !inspection.lost_topology {
         print(&format!("Nothing in {} is damaged, and nothing was changed.\n", path.display()));
@@ -48,9 +60,15 @@ fn print(text: &str) {
 
 /// `lost` introduces the cost of each finding.
 fn describe(inspection: &Inspection, lost: &str) -> Result<String, fmt::Error> {
+    let name_of = |id| {
+        let queue = inspection.topology.as_ref().ok()?.queue(id)?;
+        Some(format!("queue {:?} in vhost {:?}", queue.name, queue.vhost))
+    };
     let mut report = String::new();
     if inspection.lost_topology {
         writeln!(report, "topology.redb is missing")?;
+    }
+    if inspection.lost_topology && !inspection.is_member {
         writeln!(report, "  {lost}: every vhost, user, policy, exchange, queue and binding")?;
     }
     for Damage { path, bytes, set_aside, loss } in &inspection.messages.damage {
@@ -62,7 +80,7 @@ fn describe(inspection: &Inspection, lost: &str) -> Result<String, fmt::Error> {
         if let Some(copy) = set_aside {
             writeln!(report, "  set aside: {copy}")?;
         }
-        writeln!(report, "  {lost}: {}", describe_loss(*loss, inspection.topology.as_ref().ok()))?;
+        writeln!(report, "  {lost}: {}", loss.describe(name_of))?;
     }
     for Orphans { queue, count, set_aside } in &inspection.messages.orphans {
         writeln!(
@@ -76,28 +94,4 @@ fn describe(inspection: &Inspection, lost: &str) -> Result<String, fmt::Error> {
         writeln!(report, "  {lost}: {count} message(s) of that queue")?;
     }
     Ok(report)
-}
-
-fn describe_loss(loss: Loss, topology: Option<&Topology>) -> String {
-    match loss {
-        Loss::Nothing => "nothing".into(),
-        Loss::Messages { queue, count } => match topology.and_then(|topology| topology.queue(queue)) {
-            Some(def) => format!("{count} message(s) of queue {:?} in vhost {:?}", def.name, def.vhost),
-            None => format!("{count} message(s) of the queue with id {}", queue.0),
-        },
-        Loss::Batches(count) => {
-            format!(
-                "{count} journal write(s): messages published in them are gone, and those acked in them are back"
-            )
-        }
-        Loss::JournalFile => {
-            "any journal writes in that file: messages published in them are gone, and those acked in them are back"
-                .into()
-        }
-        Loss::Index => {
-            "one shard's index, with its delivery counts and delays, and any messages in the damaged part; \
-                        its queues were rebuilt, so acked messages may be back"
-                .into()
-        }
-    }
 }

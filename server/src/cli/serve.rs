@@ -36,18 +36,27 @@ pub fn until_signalled<T>(configs: Vec<Config>, started: impl FnOnce(&[Broker]) 
         let mut signals = Signals::install(configs.iter().any(|config| config.tls.is_some()))?;
         let mut brokers = side_by_side(configs, Broker::open)?;
         tokio::spawn(allocator::return_free_pages());
-        let has_joined = tokio::select! {
-            biased;
-            _ = join_all(brokers.iter().map(Broker::joined)) => true,
-            () = signals.until_stop(&brokers) => false,
-        };
-        if has_joined {
-            brokers.iter_mut().try_for_each(Broker::admit_clients)?;
-            let _while_running = started(&brokers)?;
-            info!("ready");
-            systemd::notify(systemd::READY);
-            signals.until_stop(&brokers).await;
+        let (mut started, mut while_running) = (Some(started), None);
+        loop {
+            let has_joined = tokio::select! {
+                biased;
+                _ = join_all(brokers.iter().map(Broker::joined)) => true,
+                () = signals.until_stop(&brokers) => false,
+            };
+            if has_joined && !brokers.iter().any(Broker::must_restart) {
+                brokers.iter_mut().try_for_each(Broker::admit_clients)?;
+                while_running =
+                    started.take().map(|started| started(&brokers)).transpose()?.or(while_running);
+                info!("ready");
+                systemd::notify(systemd::READY);
+                signals.until_stop(&brokers).await;
+            }
+            if signals.is_stopping || !brokers.iter().any(Broker::must_restart) {
+                break;
+            }
+            brokers.iter_mut().filter(|broker| broker.must_restart()).try_for_each(Broker::restart)?;
         }
+        drop(while_running);
         systemd::notify(systemd::STOPPING);
         side_by_side(brokers, |broker| Ok(broker.stop()?))?;
         crate::log::report_omitted();
@@ -74,6 +83,7 @@ struct Signals {
     interrupt: Signal,
     hangup: Signal,
     has_tls: bool,
+    is_stopping: bool,
 }
 
 impl Signals {
@@ -83,6 +93,7 @@ impl Signals {
             interrupt: signal(SignalKind::interrupt())?,
             hangup: signal(SignalKind::hangup())?,
             has_tls,
+            is_stopping: false,
         })
     }
 
@@ -92,7 +103,7 @@ impl Signals {
             tokio::select! {
                 _ = self.terminate.recv() => break info!("stopping on SIGTERM"),
                 _ = self.interrupt.recv() => break info!("stopping on SIGINT"),
-                _ = select_all(brokers.iter().map(|broker| Box::pin(broker.failed()))) => break,
+                _ = select_all(brokers.iter().map(|broker| Box::pin(broker.failed()))) => return,
                 _ = self.hangup.recv() => match brokers.iter().try_for_each(Broker::reload_tls) {
                     Ok(()) if self.has_tls => info!("reloaded the TLS certificates"),
                     Ok(()) => info!("SIGHUP reloads TLS certificates, and there are none"),
@@ -100,5 +111,6 @@ impl Signals {
                 },
             }
         }
+        self.is_stopping = true;
     }
 }

@@ -49,6 +49,13 @@ impl Connection {
         }
     }
 
+    /// The management API's own connections stay, so that a drained node can still be administered.
+    pub fn handle_drain(&mut self, shard: &mut Context) {
+        if !self.peer.is_in_process() {
+            self.force_close(crate::control::draining(), shard);
+        }
+    }
+
     /// Closes it over a mistake of the client's, unless it is closing already.
     pub(super) fn fail(&mut self, fault: Fault) {
         if !self.has_begun_closing() {

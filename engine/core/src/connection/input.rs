@@ -10,7 +10,7 @@ use super::handshake::{HandshakeStep, Login};
 use super::heartbeat::Heartbeat;
 use super::{Connection, Phase};
 use crate::context::Context;
-use crate::control::{Caller, ControlRequest, LeaseState, no_majority};
+use crate::control::{Caller, ControlRequest, LeaseState, draining, no_majority};
 use crate::refusal;
 use crate::types::AmqpError;
 
@@ -189,6 +189,9 @@ impl Connection {
         let is_counted = !self.peer.is_in_process();
         if shard.lease == LeaseState::Lost {
             return self.fail(no_majority().at(ConnectionOpen::ID));
+        }
+        if is_counted && shard.topology.is_draining() {
+            return self.fail(draining().at(ConnectionOpen::ID));
         }
         let most = shard.budget.max_connections();
         if is_counted && shard.connections() >= most {

@@ -22,18 +22,20 @@ mod counts;
 mod disk_room;
 mod protocol;
 mod sequencer;
+mod start;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
 use self::cluster::Node;
-pub use self::cluster::{ClusterSettings, ClusterStatus, MemberStatus};
+pub use self::cluster::{ClusterSettings, ClusterStatus, MemberStatus, Operation};
 use self::counts::{ConnectionCounts, Opening, Usage};
 use self::disk_room::DiskRoom;
 pub use self::protocol::{Call, Caller, ControlRequest, Notice, Update};
-pub(crate) use self::protocol::{LeaseState, no_majority};
+pub(crate) use self::protocol::{LeaseState, draining, no_majority};
 use self::sequencer::{Requester, Sequencer};
+pub use self::start::{Recovered, give_up_id, open_store};
 use crate::budget::room_for_topology;
 use crate::cluster::peer::Peers;
 use crate::refusal;
@@ -80,7 +82,20 @@ impl Control {
         now: Now,
     ) -> Self {
         let mut sequencer = Sequencer::new(topology, shards, true);
-        let node = Node::new(settings, replica, &mut sequencer, now);
+        let node = Node::new(settings, replica, false, &mut sequencer, now);
+        Self::with(sequencer, Some(Box::new(node)))
+    }
+
+    /// Control with no shards, for a node that [`open_store`] has turned down or whose topology is unreadable. It gets a
+    /// new id and the cluster's topology, and then [must restart](Self::must_restart).
+    pub fn rejoining(
+        topology: Arc<Topology>,
+        settings: ClusterSettings,
+        replica: Vec<ReplicaRecord>,
+        now: Now,
+    ) -> Self {
+        let mut sequencer = Sequencer::new(topology, 0, true);
+        let node = Node::new(settings, replica, true, &mut sequencer, now);
         Self::with(sequencer, Some(Box::new(node)))
     }
 
@@ -108,6 +123,7 @@ impl Control {
     /// Until the next call, changes are refused if their records would take more than this of the disk.
     pub fn set_disk_room(&mut self, bytes: u64) {
         self.disk_room = DiskRoom(bytes);
+        self.node.iter_mut().for_each(|node| node.set_disk_room(bytes > 0));
     }
 
     pub fn handle(&mut self, Call { request, reply_to }: Call) {
@@ -128,7 +144,12 @@ impl Control {
             // Without a lease, only the log can tell what came before.
             ControlRequest::Sync if !self.is_serving() => self.change(Vec::new(), requester),
             ControlRequest::Sync => self.answer(requester, Ok(())),
-            ControlRequest::LostData => self.node.iter_mut().for_each(|node| node.note_lost_data()),
+            ControlRequest::LostData => {
+                self.node.iter_mut().for_each(|node| node.note_lost_data(&mut self.sequencer))
+            }
+            ControlRequest::Synced { shard, batches } => {
+                self.node.iter_mut().for_each(|node| node.note_synced(shard, batches))
+            }
             ControlRequest::Applied { shard, version } => self.sequencer.note_applied(shard, version),
         }
     }
@@ -247,19 +268,27 @@ impl Control {
         self.node.as_ref()?.failure()
     }
 
+    /// Whether the node has to start again from its disk, as after a crash, to go on with rejoining its cluster.
+    pub fn must_restart(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.must_restart())
+    }
+
     pub fn cluster_status(&self) -> Option<ClusterStatus> {
         self.node.as_ref().map(|node| node.status(self.sequencer.newest()))
     }
 
-    /// Forgets a member and deletes its queues, and answers with `submission`.
-    pub fn remove_node(&mut self, name: &str, submission: u64) {
-        let removal = match &self.node {
-            Some(node) => node.plan_removal(name, self.sequencer.newest()),
+    /// Answers with `submission`.
+    pub fn operate(&mut self, operation: Operation, submission: u64) {
+        let planned = match &mut self.node {
+            Some(node) => node.operate(operation, &mut self.sequencer),
             None => Err(refusal!(PreconditionFailed, "this broker is not part of a cluster")),
         };
-        match removal {
-            Ok(change) => self.submit(vec![change], submission),
-            Err(error) => self.sequencer.answer_at_once(Requester::Submission(submission), Err(error.into())),
+        match planned {
+            Ok(Some(change)) => self.submit(vec![change], submission),
+            outcome => {
+                let result = outcome.map(drop).map_err(Rejection::from);
+                self.sequencer.answer_at_once(Requester::Submission(submission), result);
+            }
         }
     }
 

@@ -26,6 +26,11 @@ pub enum ControlRequest {
     Sync,
     /// A leader has proved that this node has forgotten entries which it acknowledged, so it must rejoin under a new id.
     LostData,
+    /// How many journal batches the shard has synced in this run. Only a node of a cluster says so.
+    Synced {
+        shard: ShardId,
+        batches: u64,
+    },
     /// The shard has taken on this version of the topology.
     Applied {
         shard: ShardId,
@@ -119,4 +124,8 @@ impl LeaseState {
 
 pub(crate) fn no_majority() -> AmqpError {
     refusal!(ConnectionForced, "this node cannot reach a majority of its cluster; connect to another node")
+}
+
+pub(crate) fn draining() -> AmqpError {
+    refusal!(ConnectionForced, "Node was put into maintenance mode")
 }

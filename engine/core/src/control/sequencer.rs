@@ -153,7 +153,7 @@ impl Sequencer {
 
     /// The version that all of this node's shards have.
     pub fn applied_here(&self) -> u64 {
-        self.applied.iter().copied().min().expect("there is at least one shard")
+        self.applied.iter().copied().min().unwrap_or(self.published.version())
     }
 
     pub fn applied_elsewhere(&self) -> u64 {

@@ -3,11 +3,15 @@
 //! The shard watches the clock itself. After a pause of the whole process it may read a socket before control has
 //! run, and by then the cluster may have confirmed changes that this node lacks.
 
+use std::time::Duration;
+
 use super::Shard;
 use crate::connection::Connection;
 use crate::context::Alarm;
-use crate::control::{LeaseState, no_majority};
+use crate::control::{ControlRequest, LeaseState, no_majority};
 use crate::types::{Now, Time, WallTime};
+
+const REPORT_SYNCED_EVERY: Duration = Duration::from_millis(50);
 
 impl Shard {
     pub(super) fn handle_lease(&mut self, until: WallTime) {
@@ -15,6 +19,18 @@ impl Shard {
         self.check_lease();
         if !was_held && self.cx.shard.lease == LeaseState::Held {
             self.cluster().replicated.handle_lease();
+        }
+        self.report_synced();
+    }
+
+    /// The other nodes remember this count, and can then tell if this one comes back without some of its journal. A count
+    /// that is held back goes with the next renewal of the lease, and so needs no timer.
+    pub(super) fn report_synced(&mut self) {
+        let (batches, now, (reported, at)) =
+            (self.cx.store.synced().batches(), self.cx.shard.now.time, self.reported_synced);
+        if self.lease_until.is_some() && batches > reported && now.since(at) >= REPORT_SYNCED_EVERY {
+            self.reported_synced = (batches, now);
+            self.cx.shard.outbox.call(ControlRequest::Synced { shard: self.id, batches }, None);
         }
     }
 

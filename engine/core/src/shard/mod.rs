@@ -102,6 +102,8 @@ pub struct Shard {
     resource_alarm: Option<Alarm>,
     /// `None` outside a cluster.
     lease_until: Option<WallTime>,
+    /// How many synced batches control was last told of, and when.
+    reported_synced: (u64, Time),
     next_serial: u64,
     last_turn: Now,
 }
@@ -133,6 +135,7 @@ impl Shard {
             reclaim_timer: ReclaimTimer::default(),
             resource_alarm: None,
             lease_until: None,
+            reported_synced: (0, Time(0)),
             next_serial: 0,
             last_turn: now,
         };
@@ -188,6 +191,7 @@ impl Shard {
     fn handle_completion(&mut self, completion: DiskCompletion) {
         let was_full = self.cx.store.is_disk_full();
         self.cx.store.handle_completion(completion, self.cx.shard.now.time);
+        self.report_synced();
         self.handle_damage();
         if self.cx.store.is_disk_full() != was_full {
             // On a full disk a queue delivers without waiting for its letters and retries to move, and moves none.

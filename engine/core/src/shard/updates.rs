@@ -49,6 +49,9 @@ impl Shard {
         }
         update.removed.iter().for_each(|address| self.remove_queue(address.id));
         update.removed_exchanges.iter().for_each(|&id| self.cx.shard.stats.exchanges.forget(id));
+        if update.topology.is_draining() {
+            self.connections.wake_all().for_each(|connection| connection.handle_drain(&mut self.cx.shard));
+        }
         if update.revoked {
             self.cx.shard.stats.vhosts.forget_deleted(&update.topology);
             self.connections.wake_all().for_each(|connection| connection.check_session(&mut self.cx.shard));

@@ -40,6 +40,31 @@ pub enum Loss {
 }
 
 impl Loss {
+    /// `name_of` names a queue, if the topology has it.
+    pub fn describe(self, name_of: impl Fn(QueueId) -> Option<String>) -> String {
+        match self {
+        Self::Nothing => "nothing".into(),
+        Self::Messages { queue, count } => match name_of(queue) {
+            Some(name) => format!("{count} message(s) of {name}"),
+            None => format!("{count} message(s) of the queue with id {}", queue.0),
+        },
+        Self::Batches(count) => {
+            format!(
+                "{count} journal write(s): messages published in them are gone, and those acked in them are back"
+            )
+        }
+        Self::JournalFile => {
+            "any journal writes in that file: messages published in them are gone, and those acked in them are back"
+                .into()
+        }
+        Self::Index => {
+            "one shard's index, with its delivery counts and delays, and any messages in the damaged part; \
+                        its queues were rebuilt, so acked messages may be back"
+                .into()
+        }
+    }
+    }
+
     pub(super) fn may_include_marks(self) -> bool {
         matches!(self, Self::Batches(_) | Self::JournalFile | Self::Index)
     }

@@ -59,7 +59,10 @@ pub use self::lanes::LaneSummary;
 use self::lanes::Lanes;
 use self::paging::{Loader, Spiller};
 use self::permits::Permits;
-pub use self::recovery::{Findings, Orphans, check_version, has_lanes, recover, repair, verify};
+pub use self::recovery::{
+    Findings, Orphans, check_version, has_lanes, lifetime_batches, recover, repair, verify,
+};
+pub(crate) use self::recovery::{needs_repair, salvage};
 use self::replicas::Replicas;
 pub(crate) use self::replicas::{CopyProgress, DamagedBlock, LaneEnds, Proposal, Replica};
 use self::space::DiskSpace;

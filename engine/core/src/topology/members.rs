@@ -12,6 +12,7 @@ use crate::types::{AmqpError, ClusterId, NodeId, QueueId};
 
 /// Every node keeps a link to every other, and the leader hears from each several times a second.
 const MAX_MEMBERS: usize = 32;
+const SKIPPED_NODE_IDS: u64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
@@ -24,6 +25,12 @@ pub struct Member {
     /// Its replicas hand over the lead and campaign last, and it takes no clients. A restart ends this.
     #[serde(default)]
     pub is_draining: bool,
+}
+
+impl Member {
+    pub fn new(id: NodeId, name: Name, address: Name, start: u64) -> Self {
+        Self { id, name, address, start, is_draining: false }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +46,10 @@ pub enum MemberChange {
     Drain { node: NodeId, start: u64, is_draining: bool },
     /// Forgets a member, and deletes its queues, except those that are replicated.
     Remove(NodeId),
+    /// Has the replicas on a member wanted elsewhere, as far as there are other members.
+    Vacate(NodeId),
+    /// Leaves out the ids of queues and nodes that an absent majority may have given out. Queue ids go on from this one.
+    SkipIds(u64),
 }
 
 #[derive(Clone)]
@@ -84,6 +95,16 @@ impl Topology {
         !self.members.by_id.is_empty() && id <= self.members.last_id && self.member(id).is_none()
     }
 
+    /// Whether no node has ever joined the founder.
+    pub(crate) fn has_had_one_member(&self) -> bool {
+        self.members.last_id == NodeId::FIRST
+    }
+
+    /// Whether this node is being drained.
+    pub fn is_draining(&self) -> bool {
+        self.member(self.local_node()).is_some_and(|member| member.is_draining)
+    }
+
     /// The node that a queue lives on, if the queue exists and that is another node.
     #[inline]
     pub fn remote_home(&self, queue: QueueId) -> Option<NodeId> {
@@ -127,13 +148,7 @@ impl Topology {
                     return Ok(());
                 }
                 self.admit(
-                    Member {
-                        id: NodeId(self.members.last_id.0 + 1),
-                        name,
-                        address,
-                        start,
-                        is_draining: false,
-                    },
+                    Member::new(NodeId(self.members.last_id.0 + 1), name, address, start),
                     replaces,
                     effects,
                 )
@@ -150,6 +165,16 @@ impl Topology {
                 Ok(())
             }
             MemberChange::Remove(node) => self.remove_member(node, effects),
+            MemberChange::Vacate(node) => {
+                self.vacate(node, effects);
+                Ok(())
+            }
+            MemberChange::SkipIds(next_queue) => {
+                self.queue_ids.skip_shared(next_queue, effects);
+                self.members.last_id.0 += SKIPPED_NODE_IDS;
+                effects.put(TopologyRecord::LastNodeId(self.members.last_id));
+                Ok(())
+            }
         }
     }
 

@@ -53,7 +53,9 @@ pub use permission::{Permission, Right, TopicPermission};
 pub use policy::{ApplyTo, Policies, Policy, PolicyKind};
 pub use queue::{QueueAddress, QueueDef, QueueKind, QueueSpec};
 pub use record::{RecordWrite, TopologyRecord};
-pub use replica::{AppliedState, EntryContent, LogEntry, ProposalId, ReplicaRecord, RoleChange};
+pub use replica::{
+    AppliedState, EntryContent, LogEntry, Progress, ProposalId, RejoinStep, ReplicaRecord, RoleChange,
+};
 pub use replication::{ReplicaChange, Replicas};
 pub(crate) use resource::Resource;
 pub use settings::{DeadLetterTarget, Overflow, QueueSettings, Retry, RetryType};

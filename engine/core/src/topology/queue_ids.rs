@@ -67,6 +67,13 @@ impl QueueIds {
         self.restore_range(self.next..self.next);
     }
 
+    /// Starts another range, at `id` or beyond.
+    pub fn skip_shared(&mut self, id: u64, effects: &mut ChangeEffects) {
+        let first = self.earlier.last().map_or(id, |ids| ids.end.max(id));
+        self.restore_range(first..first);
+        effects.put(TopologyRecord::DurableQueueIds(first..first));
+    }
+
     pub fn allocate_shared(&mut self, effects: &mut ChangeEffects) -> QueueId {
         let ids = Arc::make_mut(&mut self.earlier).last_mut().expect("a cluster is founded with a range");
         ids.end += 1;

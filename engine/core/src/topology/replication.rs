@@ -163,6 +163,20 @@ impl Topology {
         }
     }
 
+    pub(super) fn vacate(&mut self, node: NodeId, effects: &mut ChangeEffects) {
+        for queue in self.queues.clone().values() {
+            let Some(replicas) = queue.replicas.as_deref().filter(|it| it.wanted.contains(&node)) else {
+                continue;
+            };
+            let mut wanted = replicas.wanted.clone();
+            self.fill(&mut wanted, replicas.wanted.len() + 1, &[]);
+            wanted.retain(|&other| other != node);
+            if !wanted.is_empty() {
+                self.set_replicas(queue, Replicas { wanted, ..replicas.clone() }, effects);
+            }
+        }
+    }
+
     fn set_replicas(&mut self, queue: &QueueDef, replicas: Replicas, effects: &mut ChangeEffects) {
         let home = if replicas.wanted.contains(&queue.home) { queue.home } else { replicas.wanted[0] };
         if queue.replicas.as_deref() != Some(&replicas) {

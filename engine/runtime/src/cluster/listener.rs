@@ -72,6 +72,8 @@ impl Listener {
         match self.authenticator.accept(socket).await? {
             (stream, Purpose::Control) => (self.control)(StreamEvent::Accepted(remote, Box::new(stream))),
             (stream, Purpose::Calls) => self.calls.serve(stream),
+            // This node is rejoining its cluster.
+            (_, Purpose::Shard) if self.shards.is_empty() => {}
             (stream, Purpose::Shard) => {
                 let shard = &self.shards[self.dealt.fetch_add(1, Relaxed) % self.shards.len()];
                 shard.post(Mail::Peer(Box::new(PeerMail::Accepted(remote, ShardStream::detach(stream)?))));

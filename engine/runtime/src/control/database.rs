@@ -91,6 +91,6 @@ fn builder() -> Builder {
     builder
 }
 
-fn sync_name(path: &Path) -> Result<(), Cause> {
+pub(super) fn sync_name(path: &Path) -> Result<(), Cause> {
     Ok(File::open(path.parent().ok_or("it is in no directory")?)?.sync_all()?)
 }

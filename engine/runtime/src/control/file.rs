@@ -2,18 +2,27 @@
 //! that need no sync.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use leveret_core::topology::{RecordWrite, ReplicaRecord, Topology, TopologyDefaults, TopologyRecord};
 use leveret_core::types::WallTime;
+use rustix::io::Errno;
 
-use super::database::{Cause, FORMAT, RecordDatabase};
+use super::database::{Cause, FORMAT, RecordDatabase, sync_name};
 use super::log::WriteLog;
 use super::reserve::DiskReserve;
 
 pub(crate) const FILE_NAME: &str = "topology.redb";
 pub(super) const LOG_NAME: &str = "topology.log";
+/// An empty file that shows a directory to be a member's, even once its topology is lost.
+const MEMBER_NAME: &str = "member";
+
+pub(crate) fn is_members_directory(data_dir: &Path) -> bool {
+    data_dir.join(MEMBER_NAME).exists()
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TopologyError {
@@ -57,6 +66,22 @@ impl TopologyFile {
         Self::load_with(RecordDatabase::open, data_dir, shards, defaults)
     }
 
+    /// Starts from `defaults` although there may be a file, which the first commit sets aside.
+    pub fn in_place_of_lost(
+        data_dir: &Path,
+        defaults: &TopologyDefaults,
+    ) -> Result<(Self, Topology), TopologyError> {
+        Self::new(data_dir, None).restored(FORMAT, 1, defaults)
+    }
+
+    /// Whether the fault is in what the file holds, rather than in the way to it.
+    pub fn is_damaged(data_dir: &Path) -> bool {
+        let is_readable = fs::read(data_dir.join(FILE_NAME))
+            .map_or_else(|error| error.raw_os_error() == Some(Errno::IO.raw_os_error()), |_| true);
+        is_readable
+            && matches!(Self::read(data_dir, &TopologyDefaults::default()), Err(TopologyError::Read { .. }))
+    }
+
     /// Returns the topology that a start on one shard would find, and writes nothing.
     pub fn read(data_dir: &Path, defaults: &TopologyDefaults) -> Result<Topology, TopologyError> {
         Self::load_with(RecordDatabase::open_copy, data_dir, 1, defaults).map(|(_, topology)| topology)
@@ -76,17 +101,31 @@ impl TopologyFile {
         if format > FORMAT {
             return Err(TopologyError::Newer { path, found: format });
         }
-        let mut file = Self {
-            path: path.clone(),
+        Self::new(data_dir, database).restored(format, shards, defaults)
+    }
+
+    fn new(data_dir: &Path, database: Option<RecordDatabase>) -> Self {
+        Self {
+            path: data_dir.join(FILE_NAME),
             database,
             must_reopen: false,
             uncommitted: Vec::new(),
             log: None,
             reserve: DiskReserve::new(data_dir),
             replica: Vec::new(),
-        };
-        let topology = file.restore(format, shards, defaults).map_err(unreadable)?;
-        Ok((file, topology.with_default_queue_type(defaults.queue_type)))
+        }
+    }
+
+    fn restored(
+        mut self,
+        format: u32,
+        shards: usize,
+        defaults: &TopologyDefaults,
+    ) -> Result<(Self, Topology), TopologyError> {
+        let topology = self
+            .restore(format, shards, defaults)
+            .map_err(|cause| TopologyError::Read { path: self.path.clone(), cause })?;
+        Ok((self, topology.with_default_queue_type(defaults.queue_type)))
     }
 
     fn restore(
@@ -126,12 +165,21 @@ impl TopologyFile {
         Ok(topology)
     }
 
+    pub fn replica(&self) -> &[ReplicaRecord] {
+        &self.replica
+    }
+
     pub fn take_replica(&mut self) -> Vec<ReplicaRecord> {
         std::mem::take(&mut self.replica)
     }
 
     pub fn check_not_a_member(&self) -> Result<(), TopologyError> {
-        if self.replica.is_empty() { Ok(()) } else { Err(TopologyError::Member { path: self.path.clone() }) }
+        if !self.replica.is_empty() {
+            return Err(TopologyError::Member { path: self.path.clone() });
+        }
+        // It may be left from a member whose other files were removed.
+        _ = fs::remove_file(self.path.with_file_name(MEMBER_NAME));
+        Ok(())
     }
 
     /// Whether nothing has been saved yet.
@@ -192,10 +240,31 @@ impl TopologyFile {
         let log_salt = fastrand::u32(..);
         match &self.database {
             Some(database) => database.commit(&self.uncommitted, log_salt)?,
-            None => self.database = Some(RecordDatabase::create(&self.path, &self.uncommitted, log_salt)?),
+            None => {
+                self.set_aside_damaged()?;
+                self.database = Some(RecordDatabase::create(&self.path, &self.uncommitted, log_salt)?);
+            }
+        }
+        let is_identity = |write: &_| {
+            matches!(write, RecordWrite::Put(TopologyRecord::Replica(ReplicaRecord::Identity { .. })))
+        };
+        if self.uncommitted.iter().any(is_identity) {
+            File::create(self.path.with_file_name(MEMBER_NAME))?;
+            sync_name(&self.path)?;
         }
         self.uncommitted = Vec::new();
         self.log = Some(WriteLog::start(self.log_path(), log_salt)?);
+        Ok(())
+    }
+
+    fn set_aside_damaged(&self) -> io::Result<()> {
+        if self.path.try_exists()? {
+            let mut names =
+                (1..).map(|serial| self.path.with_file_name(format!("damaged-{FILE_NAME}-{serial}")));
+            let copy = names.find(|name| !name.exists()).expect("there is no end to the names");
+            fs::rename(&self.path, &copy)?;
+            tracing::warn!(copy = &*copy.to_string_lossy(), "set the damaged topology aside");
+        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use leveret_core::control::{Call, ClusterStatus, Control};
+use leveret_core::control::{Call, ClusterStatus, Control, Operation};
 use leveret_core::topology::{Change, Rejection, Topology};
 
 use crate::cluster::{PostToControl, StreamEvent};
@@ -14,7 +14,7 @@ pub(super) type ResultSender = flume::Sender<Result<(), Rejection>>;
 pub(super) enum ControlInput {
     Call(Call),
     Submit(Vec<Change>, ResultSender),
-    RemoveNode(String, ResultSender),
+    Operate(Operation, ResultSender),
     Question(Box<dyn FnOnce(&mut Control) + Send>),
     /// Is answered once the node serves.
     AwaitServing(flume::Sender<()>),
@@ -63,9 +63,8 @@ impl ControlHandle {
         self.change(|answer| ControlInput::Submit(changes, answer)).await
     }
 
-    /// Forgets a member of the cluster, and deletes its queues.
-    pub async fn remove_node(&self, name: &str) -> Result<(), ChangeError> {
-        self.change(|answer| ControlInput::RemoveNode(name.into(), answer)).await
+    pub async fn operate(&self, operation: Operation) -> Result<(), ChangeError> {
+        self.change(|answer| ControlInput::Operate(operation, answer)).await
     }
 
     /// `None` outside a cluster, and once the broker is stopping.

@@ -16,11 +16,11 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use leveret_core::control::{ClusterSettings, Control};
-use leveret_core::topology::{Topology, TopologyDefaults};
+use leveret_core::topology::{ReplicaRecord, Topology, TopologyDefaults};
 use leveret_core::types::Now;
 
 pub use self::file::TopologyError;
-pub(crate) use self::file::{FILE_NAME, TopologyFile};
+pub(crate) use self::file::{FILE_NAME, TopologyFile, is_members_directory};
 use self::handle::ControlInput;
 pub use self::handle::{ChangeError, ControlHandle};
 use self::runner::Runner;
@@ -30,7 +30,6 @@ use crate::cluster::{ControlStreams, Network};
 /// Control before its thread has started. The stores recover in between, since they need the topology.
 pub struct LoadedControl {
     file: TopologyFile,
-    shards: usize,
     control: Control,
     inputs: flume::Receiver<ControlInput>,
     handle: ControlHandle,
@@ -38,6 +37,22 @@ pub struct LoadedControl {
 }
 
 impl LoadedControl {
+    fn new(data_dir: &Path, shards: usize, (file, mut topology): (TopologyFile, Topology)) -> Self {
+        topology.set_default_cluster_name(crate::metrics::default_cluster_name(data_dir).into());
+        let topology = Arc::new(topology);
+        let (sender, inputs) = flume::unbounded();
+        let handle = ControlHandle::new(sender, topology.clone());
+        Self { file, control: Control::new(topology, shards), inputs, handle, streams: None }
+    }
+
+    /// For a member whose topology is missing or damaged.
+    pub(crate) fn without_topology(
+        data_dir: &Path,
+        defaults: &TopologyDefaults,
+    ) -> Result<Self, TopologyError> {
+        Ok(Self::new(data_dir, 1, TopologyFile::in_place_of_lost(data_dir, defaults)?))
+    }
+
     pub fn topology(&self) -> Arc<Topology> {
         self.handle.topology()
     }
@@ -57,9 +72,23 @@ impl LoadedControl {
         Ok(())
     }
 
-    pub(crate) fn enter_cluster(&mut self, settings: ClusterSettings, network: &Network, now: Now) {
-        self.control =
-            Control::in_cluster(self.topology(), self.shards, settings, self.file.take_replica(), now);
+    pub(crate) fn replica(&self) -> &[ReplicaRecord] {
+        self.file.replica()
+    }
+
+    /// A node that is to run no shards does so in order to rejoin.
+    pub(crate) fn enter_cluster(
+        &mut self,
+        settings: ClusterSettings,
+        shards: usize,
+        network: &Network,
+        now: Now,
+    ) {
+        let (topology, replica) = (self.topology(), self.file.take_replica());
+        self.control = match shards {
+            0 => Control::rejoining(topology, settings, replica, now),
+            _ => Control::in_cluster(topology, shards, settings, replica, now),
+        };
         self.streams = Some(ControlStreams::new(network.dialler(), self.handle.stream_events()));
         self.handle.set_lease(Duration::ZERO);
     }
@@ -110,19 +139,7 @@ impl ControlThread {
         shards: usize,
         defaults: &TopologyDefaults,
     ) -> Result<LoadedControl, TopologyError> {
-        let (file, mut topology) = TopologyFile::load(data_dir, shards, defaults)?;
-        topology.set_default_cluster_name(crate::metrics::default_cluster_name(data_dir).into());
-        let topology = Arc::new(topology);
-        let (sender, inputs) = flume::unbounded();
-        let handle = ControlHandle::new(sender, topology.clone());
-        Ok(LoadedControl {
-            file,
-            shards,
-            control: Control::new(topology, shards),
-            inputs,
-            handle,
-            streams: None,
-        })
+        Ok(LoadedControl::new(data_dir, shards, TopologyFile::load(data_dir, shards, defaults)?))
     }
 
     /// Commits what has been asked for so far, and closes the file.

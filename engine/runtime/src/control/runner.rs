@@ -23,6 +23,8 @@ pub(crate) trait Surroundings: Send + 'static {
     fn now(&self) -> Now;
     fn notify(&self, shard: ShardId, notice: Notice);
     fn fail(&self, cause: String);
+    /// Ends the engine, which is then to be started again.
+    fn restart(&self);
 }
 
 pub(super) struct Runner<'a> {
@@ -70,6 +72,10 @@ impl<'a> Runner<'a> {
             self.turn();
             if let Some(cause) = self.control.failure() {
                 self.engine.fail(cause.into());
+                break;
+            }
+            if self.control.must_restart() {
+                self.engine.restart();
                 break;
             }
             // In a cluster, the end of a commit lets the next turn do more.
@@ -124,9 +130,9 @@ impl<'a> Runner<'a> {
                 let submission = self.expect_answer(answer);
                 self.control.submit(changes, submission);
             }
-            ControlInput::RemoveNode(name, answer) => {
+            ControlInput::Operate(operation, answer) => {
                 let submission = self.expect_answer(answer);
-                self.control.remove_node(&name, submission);
+                self.control.operate(operation, submission);
             }
             ControlInput::Question(question) => question(&mut self.control),
             ControlInput::AwaitServing(answer) => self.awaiting_service.push(answer),

@@ -25,6 +25,10 @@ impl Surroundings for PromptShards {
         }
     }
 
+    fn restart(&self) {
+        unreachable!("only a node of a cluster restarts");
+    }
+
     fn fail(&self, cause: String) {
         panic!("{cause}");
     }

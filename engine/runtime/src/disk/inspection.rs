@@ -4,18 +4,21 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
 
+use leveret_core::control;
 use leveret_core::store::{self, Findings};
 use leveret_core::topology::{Topology, TopologyDefaults};
 use leveret_core::types::{QueueId, QueueStatus, ShardId};
 
 use super::{DataDir, DataDirError, DirectoryFiles, LOCK, MESSAGES, has_lost_topology};
-use crate::control::{TopologyError, TopologyFile};
+use crate::control::{TopologyError, TopologyFile, is_members_directory};
 
 pub struct Inspection {
     /// The messages are inspected even if the topology cannot be read.
     pub topology: Result<Topology, TopologyError>,
     /// Whether the topology's file was missing, although the store shows that there was one.
     pub lost_topology: bool,
+    /// Whether this is the directory of a cluster's member, which gets what it has lost from the other nodes.
+    pub is_member: bool,
     pub messages: Findings,
 }
 
@@ -26,11 +29,14 @@ pub fn verify(path: &Path) -> Result<Inspection, DataDirError> {
     let files = DirectoryFiles::new(&path.join(MESSAGES));
     let (topology, lost_topology) =
         (TopologyFile::read(path, &TopologyDefaults::default()), has_lost_topology(path, &files)?);
-    let messages = store::verify(&files, &|id| queue_status(&topology, id))?;
-    Ok(Inspection { topology, lost_topology, messages })
+    let messages = store::verify(&files, &|id| queue_status(topology.as_ref().ok(), id))?;
+    Ok(Inspection { topology, lost_topology, is_member: is_members_directory(path), messages })
 }
 
 /// Sets aside the messages that are damaged or have no queue. A lost topology is replaced by a new one, of `defaults`.
+///
+/// A member first gives up its id, since it must not vote on what the repair drops. It does without a new topology,
+/// which would leave its messages with no queues.
 pub fn repair(path: &Path, defaults: &TopologyDefaults) -> Result<Inspection, DataDirError> {
     check_exists(path)?;
     let dir = DataDir::lock_unchecked(path)?;
@@ -39,17 +45,32 @@ pub fn repair(path: &Path, defaults: &TopologyDefaults) -> Result<Inspection, Da
     if let Err(newer @ TopologyError::Newer { .. }) = topology {
         return Err(newer.into());
     }
-    let messages = store::repair(&dir.files, &|id| queue_status(&topology, id), fastrand::u64(..))?;
-    if lost_topology {
+    let is_member = is_members_directory(path);
+    let known = topology.as_ref().ok().filter(|_| !(is_member && lost_topology));
+    let status = |id| queue_status(known, id);
+    if let Some(cluster) = known.and_then(Topology::cluster_id) {
+        let findings = store::verify(&dir.files, &status)?;
+        if findings.is_empty() {
+            return Ok(Inspection { topology, lost_topology, is_member, messages: findings });
+        }
+        TopologyFile::load(path, 1, defaults)?.0.save(&[control::give_up_id(cluster)])?;
+    }
+    // A member's topology may be older than its messages, and rejoining brings the queues that it lacks.
+    let status = |id| match status(id) {
+        QueueStatus::Unknown if is_member => QueueStatus::Live(ShardId(0)),
+        status => status,
+    };
+    let messages = store::repair(&dir.files, &status, fastrand::u64(..))?;
+    if lost_topology && !is_member {
         let (mut file, _) = TopologyFile::load(path, 1, defaults)?;
         file.commit()?;
     }
-    Ok(Inspection { topology, lost_topology, messages })
+    Ok(Inspection { topology, lost_topology, is_member, messages })
 }
 
 /// While the topology cannot be read, any queue may exist, so all messages stay where they are.
-fn queue_status(topology: &Result<Topology, TopologyError>, id: QueueId) -> QueueStatus {
-    topology.as_ref().map_or(QueueStatus::Live(ShardId(0)), |topology| topology.queue_status(id))
+fn queue_status(topology: Option<&Topology>, id: QueueId) -> QueueStatus {
+    topology.map_or(QueueStatus::Live(ShardId(0)), |topology| topology.queue_status(id))
 }
 
 /// A mistyped path must not be created and pronounced healthy.

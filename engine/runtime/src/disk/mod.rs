@@ -14,7 +14,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, thread};
 
+use leveret_core::control::{self, Recovered};
 use leveret_core::store::{self, DiskCompletion, Store, StoreError, StoreSettings};
+use leveret_core::topology::{ReplicaRecord, Topology};
 use leveret_core::types::{QueueId, QueueStatus, ShardId};
 
 use self::files::DirectoryFiles;
@@ -59,14 +61,20 @@ impl DataDir {
     /// Creates the directory if need be. One that a newer Leveret has written is refused untouched.
     pub fn lock(path: &Path) -> Result<Self, DataDirError> {
         let dir = Self::lock_unchecked(path)?;
-        store::check_version(&dir.files)?;
-        if has_lost_topology(path, &dir.files)? {
-            return Err(DataDirError::NoTopology(path.into()));
-        }
+        dir.check()?;
         Ok(dir)
     }
 
-    fn lock_unchecked(path: &Path) -> Result<Self, DataDirError> {
+    pub(crate) fn check(&self) -> Result<(), DataDirError> {
+        store::check_version(&self.files)?;
+        if self.has_lost_topology()? { Err(DataDirError::NoTopology(self.path.clone())) } else { Ok(()) }
+    }
+
+    pub(crate) fn has_lost_topology(&self) -> Result<bool, DataDirError> {
+        Ok(has_lost_topology(&self.path, &self.files)?)
+    }
+
+    pub(crate) fn lock_unchecked(path: &Path) -> Result<Self, DataDirError> {
         let unusable = |cause| DataDirError::Unusable { path: path.into(), cause };
         let messages = path.join(MESSAGES);
         create_durably(&messages).map_err(unusable)?;
@@ -89,13 +97,19 @@ impl DataDir {
         shards: usize,
         settings: StoreSettings,
     ) -> Result<Vec<Store>, DataDirError> {
-        // Recovery gets a thread of its own, since the allocator gives a thread's freed memory back to the system
-        // only when that thread asks, or has ended.
-        let recover = || store::recover(&self.files, &status, shards, settings, fastrand::u64(..));
-        thread::scope(|scope| {
-            let recovery =
-                thread::Builder::new().spawn_scoped(scope, recover).map_err(DataDirError::Thread)?;
-            Ok(recovery.join().unwrap_or_else(|panic| resume_unwind(panic))?)
+        on_own_thread(|| store::recover(&self.files, &status, shards, settings, fastrand::u64(..)))
+    }
+
+    /// As [`Self::recover`], for a node of a cluster. `None` if it must rejoin first.
+    pub(crate) fn recover_in_cluster(
+        &self,
+        topology: &Topology,
+        replica: &[ReplicaRecord],
+        shards: usize,
+        settings: StoreSettings,
+    ) -> Result<Option<Recovered>, DataDirError> {
+        on_own_thread(|| {
+            control::open_store(&self.files, topology, replica, shards, settings, fastrand::u64(..))
         })
     }
 
@@ -107,6 +121,14 @@ impl DataDir {
     ) -> io::Result<DiskThreads> {
         DiskThreads::spawn(shard, &self.files, Arc::new(done))
     }
+}
+
+/// The allocator gives a thread's freed memory back to the system only when that thread asks, or has ended.
+fn on_own_thread<T: Send>(recover: impl FnOnce() -> Result<T, StoreError> + Send) -> Result<T, DataDirError> {
+    thread::scope(|scope| {
+        let recovery = thread::Builder::new().spawn_scoped(scope, recover).map_err(DataDirError::Thread)?;
+        Ok(recovery.join().unwrap_or_else(|panic| resume_unwind(panic))?)
+    })
 }
 
 /// A durable queue, even an empty one, shows that there was a topology file. Going on without it would lose

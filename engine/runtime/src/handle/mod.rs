@@ -37,7 +37,10 @@ impl Handle {
     {
         let (answer, answered) = flume::bounded(1);
         let question = move |shard: &mut Shard, now| drop(answer.send(question(shard, now)));
-        self.shared.inbox(shard).post(Mail::Question(Box::new(question)));
+        // A node that is rejoining its cluster has no shards.
+        if let Some(inbox) = self.shared.inboxes.get(shard.index()) {
+            inbox.post(Mail::Question(Box::new(question)));
+        }
         async move { answered.recv_async().await.ok() }
     }
 
@@ -65,6 +68,9 @@ impl Handle {
 
     /// Opens an AMQP connection inside the process, on which `user` may log in with EXTERNAL.
     pub fn attach(&self, user: &str) -> io::Result<UnixStream> {
+        if self.shared.inboxes.is_empty() {
+            return Err(io::Error::other("this node is rejoining its cluster"));
+        }
         let (ours, theirs) = UnixStream::pair()?;
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let peer = Peer { remote: nowhere, local: nowhere, tls: false, identity: Some(user.into()) };
@@ -80,6 +86,11 @@ impl Handle {
     /// Returns why the engine cannot carry on, if it cannot.
     pub fn check(&self) -> Result<(), EngineError> {
         self.shared.failure.cause().map_or(Ok(()), |cause| Err(EngineError::Failed(cause.into())))
+    }
+
+    /// Whether the engine has ended in a way that starting it again cures. That is how a node rejoins its cluster.
+    pub fn must_restart(&self) -> bool {
+        self.shared.failure.is_restart()
     }
 
     /// Completes if the engine cannot carry on. [`Engine::stop`](crate::Engine::stop) then gives the cause.

@@ -103,6 +103,9 @@ fn prepare(
     if !shared.is_serving() {
         return Err(io::Error::other("this node is not in touch with a majority of its cluster"));
     }
+    if shared.control.topology().is_draining() {
+        return Err(io::Error::other("this node has been drained"));
+    }
     descriptors::admit(&stream, Protocol::Amqp)?;
     stream.set_nodelay(true)?;
     let peer = Peer { remote, local: stream.local_addr()?, tls: tls.is_some(), identity: None };

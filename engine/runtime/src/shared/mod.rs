@@ -21,6 +21,8 @@ use crate::cluster::{Calls, Dialler};
 use crate::control::{ControlHandle, Surroundings};
 use crate::metrics::HttpLogins;
 
+const RESTART: &str = "this node has lost data, and must be started again to rejoin its cluster";
+
 pub(crate) struct SharedState {
     pub inboxes: Vec<Arc<Inbox>>,
     pub clock: Clock,
@@ -59,6 +61,10 @@ impl Surroundings for Arc<SharedState> {
     fn fail(&self, cause: String) {
         self.failure.raise(cause);
     }
+
+    fn restart(&self) {
+        self.failure.raise(RESTART.into());
+    }
 }
 
 /// The process's memory and the disk's free space, as the watchdog last found them. Sizes are in bytes.
@@ -93,6 +99,10 @@ impl Failure {
 
     pub fn cause(&self) -> Option<&str> {
         self.cause.get().map(String::as_str)
+    }
+
+    pub fn is_restart(&self) -> bool {
+        self.cause() == Some(RESTART)
     }
 
     pub async fn raised(&self) {

@@ -51,6 +51,7 @@ impl ClusterRig {
                 address: Arc::clone(&peers[index]),
                 peers: peers.clone(),
                 holds_data: false,
+                batches: 0,
                 seed: [index as u8; 32],
             };
             ShardRig::in_cluster(shards, memory_limit, settings)

@@ -16,6 +16,8 @@ pub struct Machine {
     records: BTreeMap<Vec<u8>, TopologyRecord>,
     /// A broker has run here outside a cluster.
     pub holds_data: bool,
+    /// What the last recovery counted.
+    pub batches: u64,
     /// The disk starts no request before this.
     pub hung_until: Time,
     pub clock: NodeClock,
@@ -24,7 +26,14 @@ pub struct Machine {
 impl Machine {
     pub fn new(disk: SimDisk, records: impl IntoIterator<Item = TopologyRecord>) -> Self {
         let records = records.into_iter().map(|record| (record.key(), record)).collect();
-        Self { disk, records, holds_data: false, hung_until: Time(0), clock: NodeClock::default() }
+        Self {
+            disk,
+            records,
+            holds_data: false,
+            batches: 0,
+            hung_until: Time(0),
+            clock: NodeClock::default(),
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = TopologyRecord> {

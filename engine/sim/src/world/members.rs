@@ -112,7 +112,7 @@ impl World {
             if self.brokers[asked].control.topology().member_named(&name).is_none() {
                 return self.after_removal(node);
             }
-            self.brokers[asked].control.remove_node(&name, 0);
+            self.brokers[asked].control.operate(leveret_core::control::Operation::Remove(name), 0);
             self.run_control(asked);
         }
         self.after(ASK_AGAIN, WorldStep::Remove(node));

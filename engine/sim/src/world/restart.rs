@@ -169,6 +169,7 @@ impl World {
             env.plan.store,
             env.rng.u64(..),
         )?;
+        self.machines[node].batches = store::lifetime_batches(&self.machines[node].disk)?;
         Ok((topology, stores))
     }
 
@@ -181,6 +182,7 @@ impl World {
                 address: address_of(node),
                 peers: self.members.iter().copied().map(address_of).collect(),
                 holds_data: self.machines[node].holds_data,
+                batches: self.machines[node].batches,
                 seed: std::array::from_fn(|_| self.env.rng.u8(..)),
             };
             let replica = self.machines[node].records().filter_map(|record| match record {

@@ -65,7 +65,10 @@ impl View {
     }
 
     fn address_of(&self, id: QueueId) -> Option<QueueAddress> {
-        self.topology.queue(id).filter(|queue| queue.is_local).map(|queue| queue.address)
+        self.topology
+            .queue(id)
+            .filter(|queue| queue.is_local && self.has_shard(queue.address.shard))
+            .map(|queue| queue.address)
     }
 }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod faults;
 mod forming;
+mod healing;
 mod namespaces;
 mod partitions;
 mod settings;

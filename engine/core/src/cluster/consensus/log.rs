@@ -31,7 +31,7 @@ impl Log {
                 ReplicaRecord::Applied(applied) => log.applied = applied,
                 ReplicaRecord::Compacted { index, term } => log.entries = Entries::after(index, term),
                 ReplicaRecord::Entry(entry) => log.entries.push(to_entry(entry)),
-                ReplicaRecord::Identity { .. } | ReplicaRecord::Start(_) => {}
+                _ => {}
             }
         }
         log
@@ -66,6 +66,11 @@ impl Log {
         self.hard_state.commit = self.hard_state.commit.max(applied.index);
         self.hard_state.term = self.hard_state.term.max(term);
         self.applied = applied;
+    }
+
+    pub fn unapplied(&self) -> Vec<LogEntry> {
+        let entries = self.entries.slice(self.applied.index + 1..self.entries.last_index() + 1, None);
+        entries.expect("only applied entries are dropped").iter().map(from_entry).collect()
     }
 
     pub fn compact(&mut self) {

@@ -60,6 +60,14 @@ impl Group {
         Self::with_log(id, log)
     }
 
+    /// Forgets the log, the term and the vote, to become part of another group. With an index of 0 it waits for a snapshot.
+    pub fn start_over(&mut self, id: NodeId, applied: AppliedState) {
+        let (mut log, term) = (std::mem::take(self.node.mut_store()), applied.index.min(1));
+        log.set_hard_state(Default::default());
+        log.reset(applied, term);
+        *self = Self::with_log(id, log);
+    }
+
     fn with_log(id: NodeId, log: Log) -> Self {
         let config = Config {
             election_tick: ELECTION_TICKS,
@@ -96,6 +104,16 @@ impl Group {
     /// For what the entries lead to. The index and the roles are the group's own business.
     pub fn applied_mut(&mut self) -> &mut AppliedState {
         &mut self.node.mut_store().applied
+    }
+
+    /// The entries that have yet to be applied, whether or not they are committed.
+    pub fn unapplied(&self) -> Vec<LogEntry> {
+        self.node.store().unapplied()
+    }
+
+    /// The term and the index of the last entry.
+    pub fn log_end(&self) -> (u64, u64) {
+        (self.node.raft.raft_log.last_term(), self.node.raft.raft_log.last_index())
     }
 
     pub fn is_voter(&self, id: NodeId) -> bool {

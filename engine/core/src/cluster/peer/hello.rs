@@ -70,7 +70,7 @@ impl Identity {
 pub(super) struct Hello {
     pub purpose: Purpose,
     pub from: Identity,
-    /// The node that was dialled. Any other refuses the link, so frames may follow the hello at once.
+    /// The node that was dialled. Any other refuses a shard's link, so frames may follow the hello at once.
     pub to: Option<NodeId>,
 }
 

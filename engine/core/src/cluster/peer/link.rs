@@ -67,7 +67,7 @@ pub(super) struct Link {
     pub stage: Stage,
     pub address: Arc<str>,
     pub is_dialled: bool,
-    /// The only node that may answer a dial.
+    /// The node that was dialled.
     pub expected: Option<NodeId>,
     pub peer: Option<Identity>,
     /// When the last byte came, or else when the present stage began.

@@ -30,7 +30,7 @@ use self::link::{Link, Stage};
 pub use self::traffic::Traffic;
 pub use self::transport::StreamEffect;
 use crate::log::{PEERS, clip};
-use crate::types::{NodeId, Time};
+use crate::types::{ClusterId, NodeId, Time};
 
 const BEAT_EVERY: Duration = Duration::from_millis(100);
 const SUSPECT_AFTER: Duration = Duration::from_millis(600);
@@ -78,6 +78,7 @@ pub struct Peers {
     spares: Spares,
     /// What the links that have gone carried, by the peer's name.
     past_traffic: BTreeMap<Arc<str>, Traffic>,
+    rival_cluster: Option<ClusterId>,
     next_beat: Time,
     next_deadline: Option<Time>,
 }
@@ -94,6 +95,7 @@ impl Peers {
             effects: VecDeque::new(),
             spares: Spares::default(),
             past_traffic: BTreeMap::new(),
+            rival_cluster: None,
             next_beat: Time(0),
             next_deadline: None,
         }
@@ -123,7 +125,7 @@ impl Peers {
         }
     }
 
-    /// Makes one attempt to reach `address`, where only `node` may answer if one is named. The attempt waits if earlier
+    /// Makes one attempt to reach `address`, which is that of `node` if one is named. The attempt waits if earlier
     /// ones have failed, so the owner may dial again as soon as the link is down.
     pub fn dial(&mut self, address: &Arc<str>, node: Option<NodeId>, now: Time) -> LinkId {
         let at = now + self.backoff.delay(address, now);
@@ -177,6 +179,11 @@ impl Peers {
     /// Whether the link is not up, or has missed several beats.
     pub fn is_suspect(&self, link: LinkId, now: Time) -> bool {
         self.links.get(&link).is_none_or(|link| link.is_suspect(now))
+    }
+
+    /// Another cluster that has dialled this node as one of its members, since the last call.
+    pub fn take_rival_cluster(&mut self) -> Option<ClusterId> {
+        self.rival_cluster.take()
     }
 
     pub fn has_events(&self) -> bool {

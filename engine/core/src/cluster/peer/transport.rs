@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::frames::FrameKind;
 use super::hello::Hello;
 use super::link::{DownCause, Link, Stage};
-use super::{BEAT_EVERY, LinkId, PeerEvent, Peers};
+use super::{BEAT_EVERY, LinkId, PeerEvent, Peers, Purpose};
 use crate::types::Time;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -107,9 +107,14 @@ impl Peers {
         if purpose != self.purpose {
             return Err(DownCause::Invalid("it links control with a shard"));
         }
-        self.identity.accepts(&peer, purpose)?;
+        let accepted = self.identity.accepts(&peer, purpose);
+        if accepted == Err(DownCause::OtherCluster) && to.is_some() {
+            self.rival_cluster = peer.cluster;
+        }
+        accepted?;
         for (wanted, found) in [(to, &self.identity), (link.expected, &peer)] {
-            if wanted.is_some() && wanted != found.node {
+            // Control talks to whoever answers, since a member that was wiped has to be admitted again.
+            if purpose != Purpose::Control && wanted.is_some() && wanted != found.node {
                 return Err(DownCause::WrongNode(Arc::clone(&found.name)));
             }
         }

@@ -7,10 +7,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::mesh::Mesh;
 use super::message::Message;
 use crate::cluster::peer::LinkId;
-use crate::topology::Name;
+use crate::topology::{Name, ReplicaRecord};
 use crate::types::Time;
 
 /// How long an empty node that is its own only peer listens for a cluster that still knows its address.
@@ -18,11 +20,26 @@ const LISTEN_BEFORE_FOUNDING_ALONE: Duration = Duration::from_secs(2);
 const FIRST_REMINDER: Duration = Duration::from_secs(3);
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 
+/// What the data directory of a node that asks to join holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Applicant {
+    Empty,
+    /// That of a broker that was alone. Such a node may found a cluster, but not join one.
+    HoldsData,
+    /// That of a member that has lost data. Such a node may only take its own place again.
+    FormerMember,
+}
+
 /// Why no cluster is founded here, for now.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 enum Obstacle {
     #[error("a cluster exists, and a majority of it has yet to admit this node")]
     ClusterExists,
+    #[error(
+        "this node has lost data, and leaves its files as they are until a majority of its cluster admits it again. If \
+         none can, see `leveret cluster force`"
+    )]
+    LostData,
     #[error("{0} has not answered, and a new cluster needs every node of --peers")]
     Unanswered(Name),
     #[error("no node of --peers is a member of a cluster, and this node is not among them")]
@@ -40,7 +57,9 @@ enum Obstacle {
 }
 
 pub(super) struct Forming {
-    holds_data: bool,
+    applicant: Applicant,
+    /// What a former member has stored under its old id.
+    former_records: Vec<ReplicaRecord>,
     /// Whether the node on each link holds data, once it has said that it is no member.
     answers: BTreeMap<LinkId, bool>,
     has_seen_cluster: bool,
@@ -51,10 +70,11 @@ pub(super) struct Forming {
 }
 
 impl Forming {
-    pub fn new(holds_data: bool, now: Time) -> Self {
+    pub fn new(applicant: Applicant, former_records: Vec<ReplicaRecord>, now: Time) -> Self {
         let remind_at = now + FIRST_REMINDER;
         Self {
-            holds_data,
+            applicant,
+            former_records,
             answers: BTreeMap::new(),
             has_seen_cluster: false,
             leader: None,
@@ -63,8 +83,21 @@ impl Forming {
         }
     }
 
-    pub fn note_answer(&mut self, link: LinkId, holds_data: bool) {
-        self.answers.insert(link, holds_data);
+    pub fn applicant(&self) -> Applicant {
+        self.applicant
+    }
+
+    pub fn former_records(&self) -> &[ReplicaRecord] {
+        &self.former_records
+    }
+
+    pub fn take_former_records(&mut self) -> Vec<ReplicaRecord> {
+        std::mem::take(&mut self.former_records)
+    }
+
+    pub fn note_answer(&mut self, link: LinkId, applicant: Applicant) {
+        self.has_seen_cluster |= applicant == Applicant::FormerMember;
+        self.answers.insert(link, applicant == Applicant::HoldsData);
     }
 
     pub fn note_leader(&mut self, address: Name) {
@@ -77,10 +110,10 @@ impl Forming {
 
     /// Asks to join. If this node is to found a cluster instead, returns how many nodes that starts with.
     pub fn tick(&mut self, peers: &[Name], mesh: &mut Mesh, now: Time) -> Option<usize> {
-        self.leader.iter().for_each(|address| mesh.keep_linked(address, now));
+        self.leader.iter().for_each(|address| mesh.keep_linked(address, None, now));
         self.has_seen_cluster |= mesh.links().any(|(_, peer)| peer.cluster.is_some());
         for link in mesh.links().map(|(link, _)| link).collect::<Vec<_>>() {
-            mesh.send_on(link, &Message::Join { holds_data: self.holds_data });
+            mesh.send_on(link, &Message::Join(self.applicant));
         }
         let founders = self.founders(peers, mesh, now);
         if let Err(obstacle) = &founders
@@ -93,12 +126,15 @@ impl Forming {
     }
 
     fn founders(&self, peers: &[Name], mesh: &Mesh, now: Time) -> Result<usize, Obstacle> {
+        if self.applicant == Applicant::FormerMember {
+            return Err(Obstacle::LostData);
+        }
         if self.has_seen_cluster {
             return Err(Obstacle::ClusterExists);
         }
         let own = mesh.identity();
         // Two addresses may lead to one node, which its start number shows.
-        let mut founders = BTreeMap::from([(&own.name, (own.start, self.holds_data))]);
+        let mut founders = BTreeMap::from([(&own.name, (own.start, self.applicant == Applicant::HoldsData))]);
         for address in peers.iter().filter(|address| !mesh.is_own(address)) {
             let answer =
                 mesh.dialled_at(address).and_then(|(link, peer)| Some((peer, *self.answers.get(&link)?)));

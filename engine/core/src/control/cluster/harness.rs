@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::cluster::peer::{LinkId, StreamEffect};
-use crate::control::{Call, Caller, ClusterSettings, Control, ControlOutput, ControlRequest, Notice};
-use crate::topology::{Change, Name, RecordWrite, Topology, TopologyRecord};
-use crate::types::{AmqpError, Now, WallTime};
+use crate::control::{
+    Call, Caller, ClusterSettings, Control, ControlOutput, ControlRequest, Notice, Operation,
+};
+use crate::topology::{Change, Name, RecordWrite, RejoinStep, ReplicaRecord, Topology, TopologyRecord};
+use crate::types::{AmqpError, NodeId, Now, ShardId, WallTime};
 
 const STEP: Duration = Duration::from_millis(20);
 
@@ -16,6 +18,11 @@ pub struct TestNode {
     pub name: Name,
     pub peers: Vec<Name>,
     pub records: BTreeMap<Vec<u8>, TopologyRecord>,
+    /// How many batches its store has, and how many of them are of this run.
+    pub batches: u64,
+    run_batches: u64,
+    /// Whether its store fails its checks.
+    pub is_damaged: bool,
     pub control: Option<Control>,
     pub failure: Option<String>,
     /// What its shards have been told.
@@ -46,6 +53,9 @@ impl TestCluster {
             name: format!("n{index}").into(),
             peers: (0..founders).map(address).collect(),
             records: BTreeMap::new(),
+            batches: 0,
+            run_batches: 0,
+            is_damaged: false,
             control: None,
             failure: None,
             lease_until: WallTime(0),
@@ -83,7 +93,7 @@ impl TestCluster {
             TopologyRecord::Replica(record) => Some(record.clone()),
             _ => None,
         });
-        let replica = replica.collect();
+        let replica: Vec<_> = replica.collect();
         let mut topology = Topology::restore(records, shards).unwrap();
         topology.begin_run(self.now.wall);
         let mut seed = [0; 32];
@@ -93,10 +103,20 @@ impl TestCluster {
             address: address(index),
             peers: node.peers.clone(),
             holds_data,
+            batches: node.batches,
             seed,
         };
         node.failure = None;
-        node.control = Some(if in_cluster {
+        node.run_batches = 0;
+        let must_rejoin = match ReplicaRecord::rejoin_step(&replica) {
+            None => node.is_damaged,
+            Some(RejoinStep::Admitted) => topology.member(topology.local_node()).is_none(),
+            Some(RejoinStep::Due(_)) => true,
+        };
+        node.is_damaged &= must_rejoin;
+        node.control = Some(if must_rejoin {
+            Control::rejoining(topology.into(), ClusterSettings { batches: 0, ..settings }, replica, self.now)
+        } else if in_cluster {
             Control::in_cluster(topology.into(), shards, settings, replica, self.now)
         } else {
             node.records.extend(initial().into_iter().map(|record| (record.key(), record)));
@@ -121,6 +141,14 @@ impl TestCluster {
     pub fn wipe(&mut self, index: usize) {
         self.crash(index);
         self.nodes[index].records.clear();
+        self.nodes[index].batches = 0;
+    }
+
+    pub fn sync_batch(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        (node.batches, node.run_batches) = (node.batches + 1, node.run_batches + 1);
+        let request = ControlRequest::Synced { shard: ShardId(0), batches: node.run_batches };
+        self.control(index).handle(Call { request, reply_to: None });
     }
 
     pub fn isolate(&mut self, index: usize) {
@@ -137,6 +165,13 @@ impl TestCluster {
 
     pub fn topology(&self, index: usize) -> &Topology {
         self.nodes[index].control.as_ref().expect("the node runs").topology()
+    }
+
+    pub fn stored_id(&self, index: usize) -> Option<NodeId> {
+        self.nodes[index].records.values().find_map(|record| match *record {
+            TopologyRecord::Replica(ReplicaRecord::Identity { node, .. }) => Some(node),
+            _ => None,
+        })
     }
 
     pub fn serves(&self, index: usize) -> bool {
@@ -163,7 +198,11 @@ impl TestCluster {
     }
 
     pub fn remove(&mut self, asked: usize, name: &str) -> Result<(), AmqpError> {
-        self.control(asked).remove_node(name, 0);
+        self.operate(asked, Operation::Remove(name.into()))
+    }
+
+    pub fn operate(&mut self, asked: usize, operation: Operation) -> Result<(), AmqpError> {
+        self.control(asked).operate(operation, 0);
         self.answer(0)
     }
 
@@ -205,6 +244,9 @@ impl TestCluster {
             if let Some(failure) = self.nodes[index].control.as_ref().and_then(Control::failure) {
                 self.nodes[index].failure = Some(failure.into());
                 self.crash(index);
+            } else if self.nodes[index].control.as_ref().is_some_and(Control::must_restart) {
+                self.crash(index);
+                self.start(index);
             }
         }
     }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::entry::Command;
+use super::forming::Applicant;
 use super::grants::Grants;
 use super::lease::LEASE;
 use super::mesh::Mesh;
@@ -17,8 +18,8 @@ use crate::types::{NodeId, Time};
 pub(super) const MAX_VOTERS: usize = 5;
 /// By then the absent node has closed its clients, 10 s after its lease of 3 s ran out.
 const ABSENT_AFTER: Duration = Duration::from_secs(15);
-/// A member is never replaced while it may hold a lease.
-/// A node at another address may have been given the name by mistake, while the member only restarts.
+/// A member is never replaced while it may hold a lease. It gets longer if the applicant is at another address, since
+/// that node may have been given the name by mistake, while the member only restarts.
 const REPLACE_FROM_ELSEWHERE_AFTER: Duration = Duration::from_secs(10);
 const ADMIT_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -35,15 +36,23 @@ impl Leader {
         Self { term, grants: Grants::new(now), next_admission: now, next_sweep: now }
     }
 
-    /// Proposes to admit an empty node, if it may be yet. Fails with the reason if it never may.
+    /// Proposes to admit a node, if it may be yet. Fails with the reason if it never may.
     pub fn admit(
         &mut self,
         joiner: &Identity,
+        applicant: Applicant,
         group: &mut Group,
         topology: &Topology,
         now: Time,
     ) -> Result<(), String> {
         let namesake = topology.member_named(&joiner.name);
+        if applicant == Applicant::FormerMember && namesake.is_none() {
+            return Err(
+                "its data is that of a former member, and no member has its name; give it its former \
+                --node-name, or an empty data directory"
+                    .into(),
+            );
+        }
         let is_too_soon = namesake.is_some_and(|member| {
             let wait = if member.address == joiner.address { LEASE } else { REPLACE_FROM_ELSEWHERE_AFTER };
             self.grants.absence(member.id, now) < wait
@@ -82,6 +91,10 @@ impl Leader {
             group.hand_over(topology.members().map(|member| member.id).filter(|&id| mesh.reaches(id)));
         } else if let Some(change) = next_role_change(group, topology) {
             group.propose_role(change);
+        } else if topology.is_draining() {
+            let others = topology.members().filter(|member| !member.is_draining).map(|member| member.id);
+            let ready: Vec<_> = others.filter(|&id| mesh.reaches(id) && group.has_caught_up(id)).collect();
+            group.hand_over(ready.into_iter());
         }
         if let Some(read) = self.grants.poll_read() {
             group.read(read);

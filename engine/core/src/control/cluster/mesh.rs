@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::message::Message;
+use super::message::{Announcement, Message};
 use crate::cluster::peer::{DownCause, Identity, LinkId, PeerEvent, Peers, Purpose};
 use crate::topology::Name;
 use crate::types::{NodeId, Time};
 
+#[expect(clippy::large_enum_variant, reason = "an event is handled at once, and never stored")]
 pub(super) enum MeshEvent {
     /// With no link, the message is from this node itself.
     Message {
@@ -27,6 +28,8 @@ pub(super) struct Mesh {
     own_addresses: BTreeSet<Name>,
     up: BTreeMap<LinkId, Identity>,
     to_self: VecDeque<Message>,
+    /// The last announcement, and the links that have carried it.
+    announced: Option<(Announcement, BTreeSet<LinkId>)>,
 }
 
 impl Mesh {
@@ -37,6 +40,7 @@ impl Mesh {
             dialled: BTreeMap::new(),
             up: BTreeMap::new(),
             to_self: VecDeque::new(),
+            announced: None,
         }
     }
 
@@ -44,10 +48,10 @@ impl Mesh {
         self.peers.identity()
     }
 
-    /// Any node may answer, since the one that had the address may have been wiped.
-    pub fn keep_linked(&mut self, address: &Name, now: Time) {
+    /// `member` is the one that is known to have the address, although any node may answer.
+    pub fn keep_linked(&mut self, address: &Name, member: Option<NodeId>, now: Time) {
         if !self.is_own(address) && !self.dialled.contains_key(address) {
-            self.dialled.insert(address.clone(), self.peers.dial(address, None, now));
+            self.dialled.insert(address.clone(), self.peers.dial(address, member, now));
         }
     }
 
@@ -80,6 +84,15 @@ impl Mesh {
             return true;
         }
         self.link_to(node).inspect(|&link| self.send_on(link, &message)).is_some()
+    }
+
+    /// Sends it to each node that has an id, unless that has been done on its present link.
+    pub fn announce(&mut self, announcement: Announcement) {
+        let last = self.announced.take().filter(|(last, _)| *last == announcement);
+        let told = last.map(|(_, links)| links).unwrap_or_default();
+        let links: BTreeSet<_> = self.links().filter_map(|(_, peer)| self.link_to(peer.node?)).collect();
+        links.difference(&told).for_each(|&link| self.send_on(link, &Message::Progress(announcement)));
+        self.announced = Some((announcement, links));
     }
 
     pub fn send_on(&mut self, link: LinkId, message: &Message) {

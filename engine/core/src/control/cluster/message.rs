@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::forming::Applicant;
+use super::progress::ProgressReport;
+use super::replica::LogEnd;
 use crate::cluster::consensus::RaftMessage;
 use crate::control::counts::Usage;
 use crate::topology::Name;
@@ -10,9 +13,7 @@ use crate::types::{ClusterId, NodeId};
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
     /// A node that is no member says this on all its links, until it is one. Its hello has the rest.
-    Join {
-        holds_data: bool,
-    },
+    Join(Applicant),
     /// The answer of a member that cannot admit it.
     AskLeader {
         address: Name,
@@ -24,7 +25,19 @@ pub(super) enum Message {
     /// The receiver can never be a member as it is, and stops with this reason.
     Excluded(String),
 
-    Raft(RaftMessage),
+    /// Goes to every member whenever it changes.
+    Progress(Announcement),
+    /// The sender knows of no progress that the receiver's disk lacks, and of this many voters.
+    Vouch {
+        voters: usize,
+    },
+    /// The receiver has lost data or been replaced, and must rejoin under a new id.
+    Outdated,
+
+    Raft {
+        era: u64,
+        message: RaftMessage,
+    },
     /// To the leader: an encoded entry for the log.
     Propose(String),
 
@@ -60,4 +73,10 @@ pub(super) struct Renewal {
     pub start: u64,
     /// On that node's own clock, which is the only one that it is compared with.
     pub asked_at: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Announcement {
+    pub report: ProgressReport,
+    pub log_end: LogEnd,
 }

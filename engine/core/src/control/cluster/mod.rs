@@ -17,35 +17,41 @@ mod harness;
 mod inbound;
 mod leader;
 mod lease;
+mod membership;
 mod mesh;
 mod message;
+mod operations;
+mod progress;
 mod proposals;
 mod replica;
 mod status;
 #[cfg(test)]
 mod tests;
+mod turn;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use self::admissions::Admissions;
-use self::entry::{Request, last_proposal};
-use self::forming::Forming;
-use self::leader::{Leader, MAX_VOTERS};
+use self::entry::Request;
+use self::forming::{Applicant, Forming};
+use self::leader::Leader;
 use self::lease::Lease;
-use self::mesh::{Mesh, MeshEvent};
-use self::message::Message;
+use self::mesh::Mesh;
+pub use self::operations::Operation;
+use self::progress::{OwnProgress, PeerProgress};
 use self::proposals::{Proposals, Route};
-use self::replica::Replica;
+use self::replica::{LogEnd, Replica};
 pub use self::status::{ClusterStatus, MemberStatus};
-use super::counts::{ConnectionCounts, Opening};
+use super::counts::Opening;
 use super::sequencer::{Requester, Sequencer};
-use super::{LeaseState, Notice, no_majority};
+use super::{LeaseState, Notice};
 use crate::cluster::consensus::Group;
 use crate::cluster::peer::{Identity, Peers};
-use crate::topology::{Change, Member, MemberChange, Name, RecordWrite, Rejection, ReplicaRecord, Topology};
-use crate::types::{ClusterId, ConnectionId, NodeId, Now, QueueId, Random, Time};
-
-const TICK: Duration = Duration::from_millis(100);
+use crate::topology::{
+    Change, Member, MemberChange, Name, RecordWrite, Rejection, RejoinStep, ReplicaRecord, Topology,
+    TopologyRecord,
+};
+use crate::types::{ConnectionId, NodeId, Now, QueueId, Random, ShardId, Time};
 
 #[derive(Clone, Debug)]
 pub struct ClusterSettings {
@@ -57,6 +63,8 @@ pub struct ClusterSettings {
     /// Whether the data directory has been used by a broker that was alone. Such a node may found a cluster, but not
     /// join one.
     pub holds_data: bool,
+    /// As [`open_store`](super::open_store) gave it, or 0 for a node that is rejoining.
+    pub batches: u64,
     /// Keys election timeouts and a new cluster's id.
     pub seed: [u8; 32],
 }
@@ -76,6 +84,12 @@ enum Stop {
     Done,
 }
 
+enum Exit {
+    /// Once what is unsaved has been saved.
+    Restart,
+    Failure(String),
+}
+
 pub(super) struct Node {
     now: Now,
     next_tick: Time,
@@ -83,8 +97,17 @@ pub(super) struct Node {
     peers: Vec<Name>,
     mesh: Mesh,
     stage: Stage,
-    /// Whether this run's first commit, which holds its ids and its start number, is done.
-    has_saved_identity: bool,
+    /// Whether this run has no shards, and serves only to get a new id and the topology.
+    is_rejoining: bool,
+    /// Whether this run began with no data and no peer, and founded a cluster.
+    has_founded_alone: bool,
+    progress: OwnProgress,
+    /// Whether a shard has synced more, which the others should hear of without waiting for a tick.
+    has_news: bool,
+    peer_progress: PeerProgress,
+    /// How much of the log each other node last said that it has.
+    log_ends: BTreeMap<NodeId, LogEnd>,
+    has_disk_room: bool,
     leader: Option<Leader>,
     /// The way to the leader, and the version that was last reported along it.
     reported: Option<(Route, u64)>,
@@ -94,36 +117,46 @@ pub(super) struct Node {
     /// The shards started with this version, and assume that every node has it.
     first_version: u64,
     stop: Stop,
-    failure: Option<String>,
+    /// Once this is set, the node says nothing more.
+    exit: Option<Exit>,
 }
 
 impl Node {
     pub fn new(
         settings: ClusterSettings,
         records: Vec<ReplicaRecord>,
+        is_rejoining: bool,
         sequencer: &mut Sequencer,
         now: Now,
     ) -> Self {
-        let ClusterSettings { name, address, peers, holds_data, seed } = settings;
-        let topology = sequencer.newest();
-        let after_last = records.iter().find_map(|record| match record {
-            ReplicaRecord::Start(start) => Some(start + 1),
-            _ => None,
-        });
-        let start = after_last.unwrap_or(0).max(now.wall.0 / 1000);
-        let (cluster, node) = topology.cluster_id().map(|cluster| (cluster, topology.local_node())).unzip();
-        let stage = match cluster.zip(node) {
-            Some((cluster, node)) => {
-                Stage::Member(Box::new(Replica::new(cluster, Group::restore(node, records), start)))
-            }
-            None => Stage::Forming(Forming::new(holds_data, now.time)),
-        };
+        let ClusterSettings { name, address, peers, holds_data, batches, seed } = settings;
+        let (topology, step) = (sequencer.newest(), ReplicaRecord::rejoin_step(&records));
+        let start = ReplicaRecord::last_start(&records).map_or(0, |last| last + 1).max(now.wall.0 / 1000);
+        let cluster =
+            if let Some(RejoinStep::Due(cluster)) = step { Some(cluster) } else { topology.cluster_id() };
+        let id = topology.local_node();
+        // A node that was admitted again, and then stopped before the topology came, goes on with that id.
+        let awaits_topology = step == Some(RejoinStep::Admitted) && topology.member(id).is_none();
+        let node = cluster.and(Some(id)).filter(|_| !is_rejoining || awaits_topology);
+        let progress = OwnProgress::restore(&records, start, batches);
+        let peer_progress = node.map(|_| PeerProgress::restore(&records)).unwrap_or_default();
         let mut proposals = Proposals::default();
-        if let Some(id) = node {
-            let member =
-                Member { id, name: name.clone(), address: address.clone(), start, is_draining: false };
-            proposals.push_owed(&Request::unlimited(Change::Members(MemberChange::Start(member))), None);
-        }
+        let stage = match cluster.zip(node) {
+            Some((cluster, id)) => {
+                let era = ReplicaRecord::era(&records);
+                let mut replica = Replica::new(cluster, Group::restore(id, records), era);
+                replica.begin_run(start);
+                if !is_rejoining {
+                    step.into_iter().for_each(|step| replica.remove(ReplicaRecord::Rejoin(step)));
+                    let started = MemberChange::Start(Member::new(id, name.clone(), address.clone(), start));
+                    proposals.push_owed(&Request::unlimited(Change::Members(started)), None);
+                }
+                Stage::Member(Box::new(replica))
+            }
+            None if is_rejoining => Stage::Forming(Forming::new(Applicant::FormerMember, records, now.time)),
+            None if holds_data => Stage::Forming(Forming::new(Applicant::HoldsData, records, now.time)),
+            None => Stage::Forming(Forming::new(Applicant::Empty, records, now.time)),
+        };
         let first_version = topology.version();
         sequencer.broadcast(&Notice::Lease(now.wall));
         Self {
@@ -133,7 +166,13 @@ impl Node {
             peers,
             mesh: Mesh::new(Identity { cluster, node, name, address, start }),
             stage,
-            has_saved_identity: false,
+            is_rejoining,
+            has_founded_alone: false,
+            progress,
+            has_news: false,
+            peer_progress,
+            log_ends: BTreeMap::new(),
+            has_disk_room: true,
             leader: None,
             reported: None,
             proposals,
@@ -141,7 +180,7 @@ impl Node {
             lease: Lease::lapsed_at(now.wall),
             first_version,
             stop: Stop::NotBegun,
-            failure: None,
+            exit: None,
         }
     }
 
@@ -154,7 +193,20 @@ impl Node {
     }
 
     pub fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
+        if let Some(Exit::Failure(reason)) = &self.exit { Some(reason) } else { None }
+    }
+
+    pub fn must_restart(&self) -> bool {
+        matches!(self.exit, Some(Exit::Restart)) && !self.replica().is_some_and(Replica::is_saving)
+    }
+
+    pub fn set_disk_room(&mut self, has_room: bool) {
+        self.has_disk_room = has_room;
+    }
+
+    pub fn note_synced(&mut self, shard: ShardId, batches: u64) {
+        self.progress.note_synced(shard, batches);
+        self.has_news = true;
     }
 
     pub fn next_deadline(&self) -> Time {
@@ -200,6 +252,9 @@ impl Node {
     pub fn begin_stop(&mut self) {
         let Identity { node, start, .. } = *self.mesh.identity();
         self.stop = Stop::Done;
+        if self.peer_progress.is_unsaved() && self.has_disk_room {
+            self.replica_mut().into_iter().for_each(Replica::save_at_once);
+        }
         if let Some(node) = node.filter(|_| self.is_serving()) {
             self.proposals
                 .push_owed(&Request::unlimited(Change::Members(MemberChange::Leave { node, start })), None);
@@ -211,42 +266,30 @@ impl Node {
         self.stop == Stop::Done
     }
 
+    /// Every commit carries this node's progress, and what it knows of the others'.
     pub fn take_writes(&mut self, sequencer: &mut Sequencer) -> Vec<RecordWrite> {
-        match &mut self.stage {
-            Stage::Member(replica) if self.failure.is_none() => replica.take_writes(sequencer),
+        let has_failed = self.failure().is_some();
+        let mut writes = match &mut self.stage {
+            Stage::Member(replica) if !has_failed => replica.take_writes(sequencer),
             _ => Vec::new(),
+        };
+        if let Some(syncs_log) = self.replica().filter(|_| !writes.is_empty()).map(|it| it.group.must_save())
+        {
+            let records = self.peer_progress.take_record(sequencer.newest()).into_iter();
+            let records = records.chain([self.progress.begin_commit(syncs_log)]);
+            writes.extend(records.map(|record| RecordWrite::Put(TopologyRecord::Replica(record))));
         }
+        writes
     }
 
     pub fn saved(&mut self, sequencer: &mut Sequencer) {
         let Stage::Member(replica) = &mut self.stage else { unreachable!("only a member saves") };
         replica.saved();
-        if !std::mem::replace(&mut self.has_saved_identity, true) {
-            let (cluster, node) = (Some(replica.cluster), Some(replica.id()));
-            self.mesh.peers.set_identity(Identity { cluster, node, ..self.mesh.identity().clone() });
-            sequencer.broadcast(&Notice::Identity(self.mesh.identity().clone()));
+        let (cluster, node, took_part) = (replica.cluster, replica.id(), self.progress.takes_part());
+        self.progress.end_commit();
+        if self.progress.takes_part() && !took_part {
+            self.begin_to_take_part(cluster, node, sequencer);
         }
-    }
-
-    pub fn turn(&mut self, now: Now, sequencer: &mut Sequencer, counts: &mut ConnectionCounts) {
-        self.now = now;
-        self.mesh.peers.handle_timeout(now.time);
-        // Before anything is sent, so that what is refused here has no effect.
-        self.keep_lease(sequencer);
-        self.read_links(sequencer);
-        if now.time >= self.next_tick {
-            self.next_tick = now.time + TICK;
-            self.tick(sequencer);
-        }
-        while self.failure.is_none() {
-            self.read_links(sequencer);
-            self.talk_to_leader(sequencer);
-            if !self.advance_group(sequencer) && !self.mesh.has_events() {
-                break;
-            }
-        }
-        self.keep_lease(sequencer);
-        self.admissions.turn(self.is_serving(), &mut self.mesh, counts, sequencer, now.time);
     }
 
     fn replica(&self) -> Option<&Replica> {
@@ -256,204 +299,14 @@ impl Node {
         }
     }
 
-    fn fail(&mut self, reason: String) {
-        self.failure.get_or_insert(reason);
-    }
-
-    fn read_links(&mut self, sequencer: &mut Sequencer) {
-        while self.failure.is_none()
-            && let Some(event) = self.mesh.poll_event()
-        {
-            match event {
-                MeshEvent::Message { link, from, message } => {
-                    self.handle_message(link, &from, message, sequencer)
-                }
-                MeshEvent::Down { link, node } => {
-                    self.admissions.note_down(link);
-                    let is_cut_off = node.is_some_and(|node| !self.mesh.reaches(node));
-                    match &mut self.stage {
-                        Stage::Forming(forming) => forming.forget(link),
-                        Stage::Member(replica) if is_cut_off && replica.group.leader() == node => {
-                            replica.group.suspect_leader();
-                        }
-                        Stage::Member(_) => {}
-                    }
-                }
-            }
-        }
-    }
-
-    fn tick(&mut self, sequencer: &mut Sequencer) {
-        let (now, own) = (self.now, self.mesh.identity().clone());
-        let others = sequencer.newest().members().filter(|member| Some(member.id) != own.node);
-        // The members may all have new addresses, which a node learns only once it is back in touch.
-        let peers = self.peers.iter().filter(|_| self.lease.state() != LeaseState::Held);
-        others.map(|member| &member.address).chain(peers).for_each(|it| self.mesh.keep_linked(it, now.time));
+    fn replica_mut(&mut self) -> Option<&mut Replica> {
         match &mut self.stage {
-            Stage::Forming(forming) => {
-                let Some(founders) = forming.tick(&self.peers, &mut self.mesh, now.time) else { return };
-                tracing::info!(nodes = founders, "founding a cluster");
-                let cluster = ClusterId(u128::from_le_bytes(self.random.secret()));
-                let founder = Member {
-                    id: NodeId::FIRST,
-                    name: own.name,
-                    address: own.address,
-                    start: own.start,
-                    is_draining: false,
-                };
-                let replica = Replica::found(cluster, founder, founders.min(MAX_VOTERS), sequencer);
-                self.stage = Stage::Member(Box::new(replica));
-            }
-            // Its ids are still being saved.
-            Stage::Member(_) if !self.has_saved_identity => {}
-            Stage::Member(replica) => {
-                replica.group.tick(&mut self.random);
-                self.leader
-                    .iter_mut()
-                    .for_each(|leader| leader.tick(&mut replica.group, sequencer.newest(), now.time));
-                self.follow_leadership();
-                self.check_membership(sequencer.newest());
-                self.renew();
-            }
+            Stage::Member(replica) => Some(replica),
+            Stage::Forming(_) => None,
         }
     }
 
-    /// Begins or ends this node's work as the leader, after anything that may have changed its role.
-    fn follow_leadership(&mut self) {
-        let Stage::Member(replica) = &self.stage else { return };
-        let led = replica.group.is_leader().then(|| replica.group.term());
-        if led != self.leader.as_ref().map(|leader| leader.term) {
-            self.leader = led.map(|term| Leader::new(term, self.now.time));
-        }
-    }
-
-    /// A node that has been removed may not have heard, since the leader no longer sends it the log.
-    fn check_membership(&mut self, topology: &Topology) {
-        const REMOVED: &str = "this node has been removed from its cluster, or replaced by an empty node of its name. \
-            To have it join again, give it an empty data directory";
-        let Stage::Member(replica) = &self.stage else { return };
-        let is_out = |id| topology.is_former_member(id) && replica.group.nodes().all(|node| node != id);
-        let former: Vec<_> =
-            self.mesh.links().filter(|(_, peer)| peer.node.is_some_and(is_out)).map(|it| it.0).collect();
-        for link in former {
-            self.mesh.send_on(link, &Message::Excluded(REMOVED.into()));
-            self.mesh.peers.close(link);
-        }
-        let own = self.mesh.identity();
-        let has_announced =
-            last_proposal(replica.group.applied(), replica.id()).is_some_and(|last| last.start == own.start);
-        if is_out(replica.id()) {
-            self.fail(REMOVED.into());
-        } else if has_announced
-            && topology.member(replica.id()).is_some_and(|member| member.start != own.start)
-        {
-            self.fail(format!(
-                "another member is named {}; start this node with its own --node-name",
-                own.name
-            ));
-        }
-    }
-
-    /// `None` while no leader is known or within reach.
-    fn route(&self) -> Option<Route> {
-        let group = &self.replica()?.group;
-        let leader = group.leader().filter(|&leader| self.mesh.reaches(leader))?;
-        Some(Route { term: group.term(), leader, link: self.mesh.link_to(leader) })
-    }
-
-    /// Asks the leader to renew the lease, or in a stop to take it back.
-    fn renew(&mut self) {
-        let Some(Route { leader, .. }) = self.route() else { return };
-        if self.stop == Stop::Releasing {
-            self.mesh.send(leader, Message::Release);
-        } else if self.stop < Stop::Releasing
-            && let Some(renewal) = self.lease.poll_renewal(self.mesh.identity().start, self.now.wall)
-        {
-            self.mesh.send(leader, Message::Renew(renewal));
-        }
-    }
-
-    fn talk_to_leader(&mut self, sequencer: &mut Sequencer) {
-        let (Some(route), Stage::Member(replica)) = (self.route(), &mut self.stage) else { return };
-        let applied = sequencer.applied_here();
-        let before = self.reported.replace((route, applied));
-        if before != self.reported {
-            self.mesh.send(route.leader, Message::Applied(applied));
-        }
-        if before.is_none_or(|(before, _)| before.term != route.term) {
-            let leader = sequencer.newest().member(route.leader).map(|member| &*member.name);
-            tracing::info!(node = leader, term = route.term, "the cluster has a leader");
-        }
-        if replica.is_saving() {
-            return;
-        }
-        if let Some(entry) =
-            self.proposals.poll(replica.id(), self.mesh.identity().start, route, self.now.time)
-        {
-            self.mesh.send(route.leader, Message::Propose(entry));
-        }
-        if self.stop == Stop::Leaving && self.proposals.is_idle() {
-            let running =
-                sequencer.newest().members().map(|member| member.id).filter(|&id| self.mesh.reaches(id));
-            if !replica.group.hand_over(running) {
-                self.stop = Stop::Releasing;
-                self.lease.release(self.now.wall);
-                sequencer.broadcast(&Notice::Lease(self.lease.until()));
-                self.renew();
-            }
-        }
-    }
-
-    /// Returns whether the group had anything to do.
-    fn advance_group(&mut self, sequencer: &mut Sequencer) -> bool {
-        let Stage::Member(replica) = &mut self.stage else { return false };
-        if let Some(leader) = self.leader.as_mut().filter(|_| !replica.is_saving()) {
-            leader.turn(&mut replica.group, &mut self.mesh, sequencer.newest(), self.now.time);
-        }
-        let reads = match replica.advance(&mut self.proposals, sequencer, self.now.time) {
-            Ok(reads) => reads,
-            Err(reason) => {
-                self.fail(reason);
-                return false;
-            }
-        };
-        replica
-            .group
-            .send_messages(sequencer.newest(), |node, message| self.mesh.send(node, Message::Raft(message)));
-        if let Some(leader) = &mut self.leader {
-            reads.iter().flatten().for_each(|&(read, index)| leader.grants.confirm(read, index));
-        }
-        reads.is_some()
-    }
-
-    fn keep_lease(&mut self, sequencer: &mut Sequencer) {
-        if sequencer.applied_elsewhere() >= self.first_version && self.lease.extend(sequencer.applied_here())
-        {
-            sequencer.broadcast(&Notice::Lease(self.lease.until()));
-        }
-        match (self.lease.observe(self.now.wall), self.lease.state()) {
-            _ if self.stop != Stop::NotBegun => {}
-            (Some(_), LeaseState::Held) => {
-                tracing::info!("this node is in touch with a majority of its cluster")
-            }
-            (Some(LeaseState::Held), LeaseState::Lapsed) => {
-                tracing::warn!(
-                    "publishers are blocked, because this node cannot reach a majority of its cluster"
-                );
-            }
-            (Some(_), LeaseState::Lost) if self.replica().is_some() => {
-                tracing::warn!(
-                    "clients are turned away, because this node cannot reach a majority of its cluster"
-                );
-            }
-            _ => {}
-        }
-        if self.lease.state() == LeaseState::Lost {
-            let rejection = Rejection::from(no_majority());
-            sequencer.refuse_held(&rejection);
-            for requester in self.proposals.give_up().into_iter().chain(self.admissions.give_up()) {
-                sequencer.answer_at_once(requester, Err(rejection.clone()));
-            }
-        }
+    fn fail(&mut self, reason: String) {
+        self.exit.get_or_insert(Exit::Failure(reason));
     }
 }

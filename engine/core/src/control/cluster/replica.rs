@@ -6,41 +6,55 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::entry::{Command, last_proposal};
 use super::proposals::Proposals;
 use crate::cluster::consensus::{Decided, Group, Snapshot};
 use crate::control::sequencer::Sequencer;
 use crate::refusal;
 use crate::topology::{
-    AppliedState, EntryContent, LogEntry, Member, RecordWrite, ReplicaRecord, Topology, TopologyRecord,
+    AppliedState, EntryContent, LogEntry, Member, MemberChange, RecordWrite, ReplicaRecord, Topology,
+    TopologyRecord,
 };
-use crate::types::{ClusterId, NodeId, Time};
+use crate::types::{ClusterId, NodeId, Time, WallTime};
 
 /// How long applied changes may be in the log alone, so that the files of an idle node are up to date.
 const SAVE_WITHIN: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Disk {
-    Idle,
-    /// The next poll begins a commit.
-    Due,
-    Committing,
+/// The least by which a forced node skips ahead, so that its versions are above any that the absent nodes have reached.
+const SKIPPED_ENTRIES: u64 = 1 << 32;
+
+/// Of two nodes, the one for which this is greater knows more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct LogEnd {
+    era: u64,
+    term: u64,
+    index: u64,
 }
 
 pub(super) struct Replica {
     pub cluster: ClusterId,
     pub group: Group,
+    era: u64,
     unsaved: Vec<RecordWrite>,
     save_by: Option<Time>,
-    disk: Disk,
+    /// Whether the next poll begins a commit.
+    is_commit_due: bool,
+    is_committing: bool,
 }
 
 impl Replica {
-    /// The first commit of a run stores who the node is. It takes no part in the cluster until that is saved.
-    pub fn new(cluster: ClusterId, group: Group, start: u64) -> Self {
-        let records = [ReplicaRecord::Identity { cluster, node: group.id() }, ReplicaRecord::Start(start)];
-        let unsaved = records.map(|record| RecordWrite::Put(TopologyRecord::Replica(record))).into();
-        Self { cluster, group, unsaved, save_by: None, disk: Disk::Due }
+    pub fn new(cluster: ClusterId, group: Group, era: u64) -> Self {
+        Self {
+            cluster,
+            group,
+            era,
+            unsaved: Vec::new(),
+            save_by: None,
+            is_commit_due: false,
+            is_committing: false,
+        }
     }
 
     /// Makes this node's topology, with its queues, the state of a new cluster at index 1.
@@ -50,14 +64,104 @@ impl Replica {
         awaited_voters: usize,
         sequencer: &mut Sequencer,
     ) -> Self {
-        let (id, start) = (founder.id, founder.start);
+        let id = founder.id;
         let records = sequencer.newest().founding_records(founder);
         let topology = sequencer.newest().replaced_by(records, cluster, id).expect("it was valid before");
         sequencer.replace(topology, 1);
         let awaited_voters = if awaited_voters > 1 { awaited_voters } else { 0 };
         let applied =
             AppliedState { index: 1, version: 1, voters: vec![id.0], awaited_voters, ..Default::default() };
-        Self::new(cluster, Group::found(id, applied), start)
+        Self::new(cluster, Group::found(id, applied), 0)
+    }
+
+    /// The first commit of a run stores who the node is.
+    pub fn begin_run(&mut self, start: u64) {
+        self.put(ReplicaRecord::Identity { cluster: self.cluster, node: self.id() });
+        self.put(ReplicaRecord::Start(start));
+        self.put(ReplicaRecord::Era(self.era));
+        self.save_at_once();
+    }
+
+    /// Begins a new era, in which this node is the only voter and its whole log counts as committed. A node that must
+    /// give up its id is admitted as `successor`.
+    pub fn force(
+        &mut self,
+        successor: Option<Member>,
+        now: WallTime,
+        proposals: &mut Proposals,
+        sequencer: &mut Sequencer,
+    ) -> Result<(), String> {
+        self.group.unapplied().into_iter().try_for_each(|entry| self.apply(entry, proposals, sequencer))?;
+        let mut applied = self.group.applied().clone();
+        // The clock orders two eras that were begun without knowledge of each other.
+        let index = (applied.index.max(applied.version).max(self.era) + SKIPPED_ENTRIES).max(now.0 / 1000);
+        Command::Members(MemberChange::SkipIds(index + SKIPPED_ENTRIES)).apply(
+            index,
+            &mut applied,
+            sequencer,
+        );
+        let mut id = self.id();
+        if let Some(Member { name, address, start, .. }) = successor {
+            let named = |topology: &Topology| topology.member_named(&name).map(|member| member.id);
+            let admission = MemberChange::Admit {
+                name: name.clone(),
+                address,
+                start,
+                replaces: named(sequencer.newest()),
+            };
+            Command::Members(admission).apply(index, &mut applied, sequencer);
+            let topology = sequencer.newest();
+            id = named(topology).ok_or("this node is no longer a member of its cluster")?;
+            let topology =
+                topology.replaced_by(topology.records(), self.cluster, id).expect("it was valid before");
+            sequencer.replace(topology, index);
+        }
+        let (voters, learners) = (vec![id.0], Vec::new());
+        self.start_over(index, id, AppliedState { index, voters, learners, awaited_voters: 0, ..applied });
+        Ok(())
+    }
+
+    /// Leaves this node's era for a later one, whose leader will send a snapshot.
+    pub fn follow_era(&mut self, era: u64) {
+        let applied = AppliedState { version: self.group.applied().version, ..AppliedState::default() };
+        self.start_over(era, self.id(), applied);
+    }
+
+    fn start_over(&mut self, era: u64, id: NodeId, applied: AppliedState) {
+        self.era = era;
+        self.group.start_over(id, applied);
+        self.put(ReplicaRecord::Era(era));
+        self.save_at_once();
+    }
+
+    pub fn era(&self) -> u64 {
+        self.era
+    }
+
+    pub fn log_end(&self) -> LogEnd {
+        let (term, index) = self.group.log_end();
+        LogEnd { era: self.era, term, index }
+    }
+
+    /// Adds to the next commit.
+    pub fn write(&mut self, write: RecordWrite) {
+        self.unsaved.push(write);
+    }
+
+    pub fn put(&mut self, record: ReplicaRecord) {
+        self.write(RecordWrite::Put(TopologyRecord::Replica(record)));
+    }
+
+    pub fn remove(&mut self, record: ReplicaRecord) {
+        self.write(RecordWrite::Remove(TopologyRecord::Replica(record)));
+    }
+
+    pub fn save_at_once(&mut self) {
+        self.is_commit_due = true;
+    }
+
+    pub fn save_by(&mut self, time: Time) {
+        self.save_by = Some(self.save_by.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn id(&self) -> NodeId {
@@ -65,7 +169,7 @@ impl Replica {
     }
 
     pub fn is_saving(&self) -> bool {
-        self.disk != Disk::Idle
+        self.is_commit_due || self.is_committing
     }
 
     /// Applies what the group decides next, and returns the reads that it confirmed, or `None` if it had nothing.
@@ -75,9 +179,7 @@ impl Replica {
         sequencer: &mut Sequencer,
         now: Time,
     ) -> Result<Option<Vec<(u64, u64)>>, String> {
-        if self.disk == Disk::Idle && self.save_by.is_some_and(|due| due <= now) {
-            self.disk = Disk::Due;
-        }
+        self.is_commit_due |= self.save_by.is_some_and(|due| due <= now);
         if self.is_saving() {
             return Ok(None);
         }
@@ -87,11 +189,9 @@ impl Replica {
             snapshot.map_or(Ok(()), |snapshot| self.install(*snapshot, proposals, sequencer))?;
             entries.into_iter().try_for_each(|entry| self.apply(entry, proposals, sequencer))?;
             log_members(&before, sequencer.newest());
-            self.save_by.get_or_insert(now + SAVE_WITHIN);
+            self.save_by(now + SAVE_WITHIN);
         }
-        if self.group.must_save() || sequencer.affects_store() {
-            self.disk = Disk::Due;
-        }
+        self.is_commit_due = self.group.must_save() || sequencer.affects_store();
         Ok(Some(reads))
     }
 
@@ -154,16 +254,16 @@ impl Replica {
     /// Closes the sequencer's group, and returns all that is unsaved if a commit is due.
     pub fn take_writes(&mut self, sequencer: &mut Sequencer) -> Vec<RecordWrite> {
         self.unsaved.extend(sequencer.close_group());
-        if self.disk != Disk::Due {
+        if !self.is_commit_due {
             return Vec::new();
         }
-        (self.disk, self.save_by) = (Disk::Committing, None);
+        (self.is_commit_due, self.is_committing, self.save_by) = (false, true, None);
         self.unsaved.extend(self.group.take_writes());
         std::mem::take(&mut self.unsaved)
     }
 
     pub fn saved(&mut self) {
-        self.disk = Disk::Idle;
+        self.is_committing = false;
         self.group.saved();
     }
 }
@@ -175,12 +275,9 @@ fn log_members(before: &Topology, after: &Topology) {
     let (before, after) = (names(before), names(after));
     for (_, name) in before.iter().filter(|(id, _)| !after.contains_key(id)) {
         if after.values().any(|other| other == name) {
-            tracing::warn!(
-                node = &**name,
-                "a node has come back empty, so its queues have lost their messages"
-            );
+            tracing::warn!(node = &**name, "a node that had lost data has been given a new id");
         } else {
-            tracing::warn!(node = &**name, "a node has been removed from the cluster, with its queues");
+            tracing::warn!(node = &**name, "a node has been removed from the cluster");
         }
     }
     for (id, name) in after.iter().filter(|(id, _)| !before.contains_key(id)) {

@@ -1,9 +1,8 @@
-//! What an operator sees of the cluster, and the checks before a member is removed.
+//! What an operator sees of the cluster.
 
 use super::Node;
-use crate::refusal;
-use crate::topology::{Change, MemberChange, Name, Topology};
-use crate::types::{AmqpError, ClusterId, NodeId};
+use crate::topology::{Name, Topology};
+use crate::types::{ClusterId, NodeId};
 
 /// The cluster as one node sees it.
 #[derive(Clone, Debug)]
@@ -13,6 +12,10 @@ pub struct ClusterStatus {
     pub leader: Option<NodeId>,
     /// Whether the node holds its lease.
     pub serving: bool,
+    /// Whether it has lost data, and waits for a new id.
+    pub is_rejoining: bool,
+    /// Why it would refuse to go on without a majority.
+    pub force_refusal: Option<String>,
     pub members: Vec<MemberStatus>,
 }
 
@@ -24,7 +27,10 @@ pub struct MemberStatus {
     /// Whether this node has a link to it, or is it.
     pub running: bool,
     pub voter: bool,
+    pub is_draining: bool,
+    /// How many queues have it as their home, and how many want a replica on it.
     pub queues: usize,
+    pub replicas: usize,
 }
 
 impl Node {
@@ -36,38 +42,18 @@ impl Node {
             address: member.address.clone(),
             running: self.mesh.reaches(member.id),
             voter: group.is_some_and(|group| group.is_voter(member.id)),
+            is_draining: member.is_draining,
             queues: topology.queue_count_on(member.id),
+            replicas: topology.replica_count_on(member.id),
         });
+        let members: Vec<_> = members.collect();
         ClusterStatus {
             cluster: self.mesh.identity().cluster,
             leader: group.and_then(|group| group.leader()),
             serving: self.is_serving(),
-            members: members.collect(),
+            is_rejoining: self.is_rejoining,
+            force_refusal: self.check_force(&members, topology).err().map(|error| error.detail.to_string()),
+            members,
         }
-    }
-
-    pub fn plan_removal(&self, name: &str, topology: &Topology) -> Result<Change, AmqpError> {
-        let members = self.status(topology).members;
-        let member = members.iter().find(|member| &*member.name == name);
-        let member = member.ok_or_else(|| refusal!(NotFound, "the cluster has no node '{name}'"))?;
-        if member.id == topology.local_node() {
-            return Err(refusal!(PreconditionFailed, "node '{name}' cannot remove itself; ask another node"));
-        }
-        let at_stake = topology.queues_on(member.id).filter(|queue| queue.durable).count();
-        if member.running && at_stake > 0 {
-            return Err(refusal!(
-                PreconditionFailed,
-                "node '{name}' is running, and removing it would delete its {at_stake} durable queue(s); stop it first"
-            ));
-        }
-        let voters = members.iter().filter(|other| other.voter && other.id != member.id);
-        let (running, absent): (Vec<_>, Vec<_>) = voters.partition(|voter| voter.running);
-        if running.len() <= absent.len() {
-            return Err(refusal!(
-                PreconditionFailed,
-                "without node '{name}', the nodes that are running would not be a majority; start the others first"
-            ));
-        }
-        Ok(Change::Members(MemberChange::Remove(member.id)))
     }
 }

@@ -46,6 +46,12 @@ impl StoreError {
         }
     }
 
+    /// What is wrong, without the remedy that an operator would need.
+    pub(crate) fn fault(&self) -> String {
+        let text = self.to_string();
+        text.rsplit_once("; ").map_or(&*text, |(fault, _)| fault).into()
+    }
+
     /// Whether `leveret repair` is the remedy.
     pub fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. } | Self::Missing { .. } | Self::Orphaned { .. })

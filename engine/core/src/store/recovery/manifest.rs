@@ -10,6 +10,8 @@ const MAX_BYTES: usize = 4096;
 pub(super) struct Manifest {
     pub epoch: u64,
     pub shards: u16,
+    /// How many journal batches all earlier epochs had. A copy that lacks some has a lower count.
+    pub batches: u64,
 }
 
 /// Refuses a directory that a newer Leveret has written, changing nothing.
@@ -22,6 +24,23 @@ pub fn check_version(files: &impl FileSystem) -> Result<(), StoreError> {
         Ok(_) | Err(StoreError::Missing { .. }) => Ok(()),
         Err(error) => Err(error),
     }
+}
+
+/// Whether a repair gets past an error of a recovery.
+pub fn needs_repair(files: &impl FileSystem, error: &StoreError) -> bool {
+    // A version is believed only if the header's checksum matches.
+    let is_garbled = |header: Vec<u8>| !DiskHeader::is_intact(&header);
+    match error {
+        StoreError::Newer { .. } => {
+            Directory(files).read(FileName::Manifest, 0, DiskHeader::LEN).is_ok_and(is_garbled)
+        }
+        _ => error.is_damage(),
+    }
+}
+
+/// How many journal batches the recoveries of this directory have found, in all.
+pub fn lifetime_batches(files: &impl FileSystem) -> Result<u64, StoreError> {
+    Manifest::read(&Directory(files)).map(|manifest| manifest.batches)
 }
 
 /// Whether the store has had a durable queue, as a journal or a checkpoint with any lane in it shows.
@@ -40,8 +59,10 @@ impl Manifest {
     pub fn read(directory: &Directory<impl FileSystem>) -> Result<Self, StoreError> {
         check_version(directory.0)?;
         match directory.read_frame(FileName::Manifest, 0, MAX_BYTES, DiskFrameKind::Manifest) {
-            Ok(DiskFrame { label: [epoch @ ..MAX_NUMBER, shards, _], .. }) if shards <= MAX_SHARDS as u64 => {
-                Ok(Self { epoch, shards: shards as u16 })
+            Ok(DiskFrame { label: [epoch @ ..MAX_NUMBER, shards, batches @ ..MAX_NUMBER], .. })
+                if shards <= MAX_SHARDS as u64 =>
+            {
+                Ok(Self { epoch, shards: shards as u16, batches })
             }
             Ok(_) => Err(directory.damaged(FileName::Manifest, 0)),
             Err(StoreError::Missing { .. }) if writers(directory)?.is_empty() => {
@@ -54,13 +75,17 @@ impl Manifest {
     /// Works out what a lost manifest said from the names of the other files.
     pub fn infer(directory: &Directory<impl FileSystem>) -> Result<Self, StoreError> {
         let last = writers(directory)?.into_iter().max();
-        Ok(last.map_or_else(Self::default, |ShardEpoch { epoch, shard }| Self { epoch, shards: shard + 1 }))
+        Ok(last.map_or_else(Self::default, |ShardEpoch { epoch, shard }| Self {
+            epoch,
+            shards: shard + 1,
+            batches: 0,
+        }))
     }
 
     pub fn write(self, directory: &Directory<impl FileSystem>) -> Result<(), StoreError> {
         directory.replace(
             FileName::Manifest,
-            &[DiskFrame::empty(DiskFrameKind::Manifest, [self.epoch, self.shards.into(), 0])],
+            &[DiskFrame::empty(DiskFrameKind::Manifest, [self.epoch, self.shards.into(), self.batches])],
         )
     }
 

@@ -18,9 +18,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use self::manifest::Manifest;
-pub use self::manifest::{check_version, has_lanes};
+pub use self::manifest::{check_version, has_lanes, lifetime_batches, needs_repair};
 pub use self::orphans::Orphans;
-pub use self::repair::{Findings, repair, verify};
+pub use self::repair::{Findings, repair, salvage, verify};
 use super::Store;
 use super::checkpoint::CheckpointGoal;
 use super::damage::{Damage, Loss};
@@ -102,7 +102,7 @@ impl<'a, F: FileSystem> Recovery<'a, F> {
         settings: StoreSettings,
         salt: u64,
     ) -> Result<Self, StoreError> {
-        let next = Manifest { epoch: last.epoch + 1, shards: shards as u16 };
+        let next = Manifest { epoch: last.epoch + 1, shards: shards as u16, batches: last.batches };
         let space = directory.space()?;
         let (sizes, ledger) =
             (Sizes::new(settings, space.capacity, shards), Arc::new(Ledger::new(space.free)));

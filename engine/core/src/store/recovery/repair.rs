@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, needs_repair};
 use super::read_only::ReadOnly;
 use super::{Orphans, Recovery};
 use crate::store::damage::{Damage, Loss};
 use crate::store::disk::{Directory, ExpectedBlock, FileSystem, StoreError};
-use crate::store::format::{DiskHeader, FileName};
+use crate::store::format::FileName;
 use crate::store::lanes::BlockRef;
-use crate::store::values::{LaneChange, LaneId, MarkState, Page, StoreSettings};
+use crate::store::values::{LaneChange, LaneId, MarkState, Page, Seq, StoreSettings};
 use crate::types::{QueueId, QueueStatus, ShardId};
 
 const SETTINGS: StoreSettings = StoreSettings { sync: true, memory_budget: 64 << 20 };
@@ -40,18 +40,35 @@ pub fn repair(
 ) -> Result<Findings, StoreError> {
     let status = on_one_shard(status);
     let mut recovery = Recovery::read_past_damage(Directory(files), &status, salt)?;
-    recovery.check_blocks(|_| true)?;
-    let orphans = recovery.set_aside_orphans()?;
-    let findings = Findings { damage: recovery.damage.take().unwrap_or_default(), orphans };
+    let findings = recovery.set_aside_faults()?;
     if findings.damage.iter().any(|damage| damage.loss.may_include_marks()) {
         recovery.stores[0].lanes.note_lost_marks();
     }
     if findings.is_empty() {
         recovery.keep_only(|file| recovery.files.contains_key(&file))?;
     } else {
+        // The count would otherwise vouch for batches whose contents may be gone.
+        recovery.next.batches = 0;
         recovery.commit()?;
     }
     Ok(findings)
+}
+
+/// A repair for a store that may also be an old copy, so that any of its messages may have been delivered or forwarded.
+pub fn salvage(
+    files: &impl FileSystem,
+    status: &dyn Fn(QueueId) -> QueueStatus,
+    salt: u64,
+) -> Result<Findings, StoreError> {
+    let status = on_one_shard(status);
+    let mut recovery = Recovery::read_past_damage(Directory(files), &status, salt)?;
+    let findings = recovery.set_aside_faults()?;
+    let lanes = &mut recovery.stores[0].lanes;
+    lanes.note_lost_marks();
+    for lane in recovery.lanes_by_name.values() {
+        lanes.apply(lane.id, LaneChange::DeliveryBound(Seq::MAX));
+    }
+    recovery.commit().map(|_| findings)
 }
 
 /// Finds what [`repair`] would, and writes nothing.
@@ -91,13 +108,10 @@ impl<'a, F: FileSystem> Recovery<'a, F> {
     ) -> Result<Self, StoreError> {
         let (manifest, fault) = match Manifest::read(&directory) {
             Ok(manifest) => (manifest, None),
-            // The version is believed only if the header's checksum matches. Otherwise it is damage.
-            Err(StoreError::Newer { .. })
-                if !DiskHeader::is_intact(&directory.read(FileName::Manifest, 0, DiskHeader::LEN)?) =>
-            {
-                (Manifest::infer(&directory)?, Some(directory.damaged(FileName::Manifest, 0)))
+            Err(error) if needs_repair(directory.0, &error) => {
+                let fault = if error.is_damage() { error } else { directory.damaged(FileName::Manifest, 0) };
+                (Manifest::infer(&directory)?, Some(fault))
             }
-            Err(error) if error.is_damage() => (Manifest::infer(&directory)?, Some(error)),
             Err(error) => return Err(error),
         };
         let mut recovery = Self::begin(directory, manifest, status, 1, SETTINGS, salt)?;
@@ -121,6 +135,12 @@ impl<'a, F: FileSystem> Recovery<'a, F> {
         }
         recovery.finish_replay();
         Ok(recovery)
+    }
+
+    fn set_aside_faults(&mut self) -> Result<Findings, StoreError> {
+        self.check_blocks(|_| true)?;
+        let orphans = self.set_aside_orphans()?;
+        Ok(Findings { damage: self.damage.take().unwrap_or_default(), orphans })
     }
 
     /// In a repair, copies the damaged `bytes` aside and notes the loss. Otherwise returns the error.

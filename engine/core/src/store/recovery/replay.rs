@@ -80,6 +80,7 @@ impl<F: FileSystem> Recovery<'_, F> {
             expected += 1;
             previous = Some(header);
         }
+        self.next.batches += expected;
         Ok(())
     }
 

@@ -55,6 +55,13 @@ pub(crate) enum LaneRole {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(in crate::store) u64);
 
+impl Ticket {
+    /// How many of this run's batches it covers.
+    pub(crate) fn batches(self) -> u64 {
+        self.0
+    }
+}
+
 /// What a queue waits for before it acts on a change to one of its lanes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum SafePoint {

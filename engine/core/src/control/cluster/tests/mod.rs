@@ -1,3 +1,6 @@
+mod healing;
+mod replicas;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -304,18 +307,6 @@ fn a_node_behind_the_log_catches_up_from_a_snapshot() {
     cluster.crash(2);
     cluster.start(2);
     assert_eq!(cluster.state(2), cluster.state(0));
-}
-
-#[test]
-fn a_node_restored_from_a_backup_stops_before_it_votes() {
-    let mut cluster = TestCluster::formed(3, 14);
-    let follower = (cluster.leader() + 1) % 3;
-    let backup = cluster.nodes[follower].records.clone();
-    cluster.change(follower, durable("jobs")).unwrap();
-    cluster.crash(follower);
-    cluster.nodes[follower].records = backup;
-    cluster.start(follower);
-    assert!(cluster.failure(follower).contains("restore from a backup"));
 }
 
 #[test]
