@@ -2,6 +2,7 @@
 
 mod flow;
 mod lost_links;
+mod replicated;
 
 use std::time::Duration;
 

@@ -1,0 +1,266 @@
+//! Quorum queues, which every node has a replica of. They are declared on node 0, which therefore leads them at first.
+
+use std::io::IoSlice;
+
+use leveret_core::report::ReplicaReport;
+use leveret_core::store::{File, FileSystem};
+use leveret_core::{Alarm, Event, MemoryUse};
+
+use super::*;
+
+const LEADER: usize = 0;
+const LARGE: usize = 16 << 10;
+
+fn quorum() -> TableBuf {
+    TableBuf::new().with("x-queue-type", "quorum")
+}
+
+fn replicated(arguments: &TableBuf) -> ClusterRig {
+    let mut rig = three_nodes();
+    declare(LEADER, QUEUE, arguments, &mut rig);
+    rig
+}
+
+fn report(node: usize, rig: &ClusterRig) -> ReplicaReport {
+    let address = rig.nodes[node].control.topology().queue_named("/", QUEUE).unwrap().address;
+    rig.nodes[node].shards[address.shard.index()].replica_report(address.id).unwrap()
+}
+
+/// The leader as `node` knows it.
+fn leader(node: usize, rig: &ClusterRig) -> Option<usize> {
+    let id = report(node, rig).leader?;
+    rig.nodes.iter().position(|node| node.control.topology().local_node() == id)
+}
+
+fn cut_off(node: usize, reach: Reach, rig: &mut ClusterRig) {
+    rig.set_reach(node, reach);
+    rig.wait(SECOND);
+}
+
+fn hand_over(from: usize, to: usize, rig: &mut ClusterRig) {
+    let address = rig.nodes[from].control.topology().queue_named("/", QUEUE).unwrap().address;
+    let id = rig.nodes[to].control.topology().local_node();
+    assert!(rig.nodes[from].shards[address.shard.index()].hand_over(address.id, id));
+    rig.run();
+    assert_eq!(leader(from, rig), Some(to));
+}
+
+impl Client {
+    fn publish_numbered(self, numbers: std::ops::Range<u32>, size: usize, rig: &mut ClusterRig) {
+        for number in numbers {
+            self.send_bytes(&publish(QUEUE, Properties::NONE, &number.to_be_bytes().repeat(size / 4)), rig);
+        }
+    }
+
+    /// The number of each delivery since it last looked, and whether it was flagged.
+    fn numbers(self, rig: &mut ClusterRig) -> Vec<(u32, bool)> {
+        let deliveries = rig.nodes[self.node].deliveries(self.id).into_iter();
+        deliveries.map(|it| (u32::from_be_bytes(*it.body.first_chunk().unwrap()), it.redelivered)).collect()
+    }
+
+    fn with_prefetch(node: usize, prefetch_count: u16, rig: &mut ClusterRig) -> Self {
+        let client = Self::on(node, rig);
+        client.ask(BasicQos { prefetch_count, ..Default::default() }, rig);
+        client.send(BasicConsume { queue: QUEUE, nowait: true, ..Default::default() }, rig);
+        client
+    }
+}
+
+/// Consumes the whole queue.
+fn drain(node: usize, rig: &mut ClusterRig) -> Vec<u32> {
+    let client = Client::on(node, rig);
+    client.send(BasicConsume { queue: QUEUE, no_ack: true, nowait: true, ..Default::default() }, rig);
+    rig.wait(SECOND);
+    let numbers = client.numbers(rig).into_iter().map(|(number, _)| number).collect();
+    client.hang_up(rig);
+    numbers
+}
+
+#[test]
+fn nothing_is_confirmed_or_delivered_until_a_majority_has_synced_it() {
+    let mut rig = replicated(&quorum());
+    let (publisher, consumer) =
+        (Client::confirming(LEADER, &mut rig), Client::consuming(LEADER, QUEUE, &mut rig));
+    rig.nodes[1..].iter_mut().for_each(|node| node.hold_disk(true));
+    publisher.publish(QUEUE, 1, &mut rig);
+    rig.wait(SECOND);
+    assert_eq!((publisher.methods(&mut rig), consumer.flags(&mut rig)), (vec![], vec![]));
+    rig.nodes[2].hold_disk(false);
+    rig.run();
+    assert_eq!((publisher.methods(&mut rig), consumer.flags(&mut rig)), (vec!["ack 1".into()], vec![false]));
+}
+
+#[test]
+fn a_publish_that_was_stored_but_not_confirmed_is_not_stored_again_by_the_next_leader() {
+    for reach in [Reach::Refused, Reach::Silent] {
+        let mut rig = replicated(&quorum().with("x-max-length", 2).with("x-overflow", "reject-publish"));
+        let publisher = Client::confirming(1, &mut rig);
+        publisher.publish_numbered(0..1, 4, &mut rig);
+        assert_eq!(publisher.methods(&mut rig), ["ack 1"]);
+        // The followers store the entries, and the leader never gets to apply them.
+        rig.nodes[LEADER].hold_disk(true);
+        publisher.publish_numbered(1..3, 4, &mut rig);
+        assert!(publisher.methods(&mut rig).is_empty());
+        cut_off(LEADER, reach, &mut rig);
+        assert_eq!(publisher.methods(&mut rig), ["ack 2", "basic.nack"]);
+        assert_eq!(drain(2, &mut rig), [0, 1]);
+    }
+}
+
+#[test]
+fn a_deposed_leader_takes_back_what_it_could_not_commit() {
+    let mut rig = replicated(&quorum());
+    let (stranded, publisher) = (Client::confirming(LEADER, &mut rig), Client::confirming(1, &mut rig));
+    stranded.publish_numbered(0..1, 4, &mut rig);
+    rig.set_reach(LEADER, Reach::Silent);
+    stranded.publish_numbered(2..4, 4, &mut rig);
+    rig.wait(SECOND);
+    publisher.publish_numbered(1..2, 4, &mut rig);
+    assert_eq!(
+        (stranded.methods(&mut rig), publisher.methods(&mut rig)),
+        (vec!["ack 1".into()], vec!["ack 1".into()])
+    );
+
+    rig.set_reach(LEADER, Reach::Sound);
+    rig.wait(SECOND);
+    assert_eq!(stranded.methods(&mut rig), ["ack up to 3"]);
+    hand_over(leader(1, &rig).unwrap(), LEADER, &mut rig);
+    assert_eq!(drain(2, &mut rig), [0, 1, 2, 3]);
+    assert_nothing_leaks(&[stranded, publisher], &mut rig);
+}
+
+#[test]
+fn consumers_keep_their_messages_and_their_prefetch_and_only_unclaimed_ones_are_delivered_again() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::on(2, &mut rig);
+    let lost = Client::with_prefetch(LEADER, 2, &mut rig);
+    publisher.publish_numbered(0..2, 4, &mut rig);
+    let survivor = Client::with_prefetch(1, 2, &mut rig);
+    publisher.publish_numbered(2..6, 4, &mut rig);
+    rig.wait(SECOND);
+    assert_eq!((lost.flags(&mut rig).len(), survivor.numbers(&mut rig)), (2, vec![(2, false), (3, false)]));
+
+    rig.set_reach(LEADER, Reach::Silent);
+    survivor.send(BasicAck { delivery_tag: 2, multiple: false }, &mut rig);
+    rig.wait(SECOND);
+    assert_eq!(survivor.numbers(&mut rig), [(0, true)]);
+    survivor.send(BasicAck { delivery_tag: 3, multiple: true }, &mut rig);
+    assert_eq!(survivor.numbers(&mut rig), [(1, true), (4, false)]);
+    survivor.hang_up(&mut rig);
+    assert_eq!(drain(2, &mut rig), [1, 4, 5]);
+}
+
+#[test]
+fn the_single_active_consumer_stays_active_under_the_next_leader() {
+    for (first, second) in [(1, 2), (2, 1)] {
+        let mut rig = replicated(&quorum().with("x-single-active-consumer", true));
+        let (active, standby) =
+            (Client::consuming(first, QUEUE, &mut rig), Client::consuming(second, QUEUE, &mut rig));
+        cut_off(LEADER, Reach::Refused, &mut rig);
+        standby.publish(QUEUE, 3, &mut rig);
+        assert_eq!((active.flags(&mut rig).len(), standby.flags(&mut rig).len()), (3, 0));
+    }
+}
+
+#[test]
+fn a_queue_without_a_majority_holds_its_publishers_fails_requests_and_stalls_no_other() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 32 << 20);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    declare(LEADER, "single", &quorum().with("x-quorum-initial-group-size", 1), &mut rig);
+    cut_off(LEADER, Reach::Refused, &mut rig);
+    let [flooder, bystander, asker] = [(); 3].map(|()| Client::confirming(LEADER, &mut rig));
+    let mut count = 0;
+    while flooder.is_read(&rig) {
+        flooder.publish_numbered(count..count + 1, LARGE, &mut rig);
+        count += 1;
+        assert!(count < 200, "the publisher is not held back");
+    }
+    bystander.publish("single", 1, &mut rig);
+    assert_eq!((flooder.methods(&mut rig), bystander.methods(&mut rig)), (vec![], vec!["ack 1".into()]));
+    asker.send(BasicGet { queue: QUEUE, no_ack: true }, &mut rig);
+    rig.wait(11 * SECOND);
+    assert_eq!(asker.methods(&mut rig), ["channel error 404"]);
+
+    cut_off(LEADER, Reach::Sound, &mut rig);
+    assert_eq!(flooder.methods(&mut rig).last(), Some(&format!("ack up to {count}")));
+    assert_eq!(drain(1, &mut rig), Vec::from_iter(0..count));
+    assert_nothing_leaks(&[flooder, bystander, asker], &mut rig);
+}
+
+#[test]
+fn a_follower_that_was_away_costs_no_memory_and_catches_up_from_the_backlog() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::on(1, &mut rig);
+    publisher.publish_numbered(0..10, LARGE, &mut rig);
+    cut_off(2, Reach::Refused, &mut rig);
+    publisher.publish_numbered(10..800, LARGE, &mut rig);
+    let worker = Client::with_prefetch(1, 20, &mut rig);
+    worker.send(BasicAck { delivery_tag: 15, multiple: true }, &mut rig);
+    worker.hang_up(&mut rig);
+    rig.wait(SECOND);
+    let node = &rig.nodes[LEADER];
+    let links: u64 =
+        node.shards.iter().map(|shard| shard.begin_report(node.now).memory.of(MemoryUse::Links)).sum();
+    assert!(links < 1 << 20, "{links} bytes");
+
+    cut_off(2, Reach::Sound, &mut rig);
+    rig.wait(2 * SECOND);
+    hand_over(LEADER, 2, &mut rig);
+    cut_off(LEADER, Reach::Refused, &mut rig);
+    assert_eq!(drain(2, &mut rig), Vec::from_iter(15..800));
+}
+
+#[test]
+fn a_damaged_block_is_fetched_from_another_replica() {
+    let mut rig = replicated(&quorum());
+    Client::on(1, &mut rig).publish_numbered(0..800, LARGE, &mut rig);
+    let disk = &rig.nodes[LEADER].disk;
+    let (segment, _) =
+        disk.list().unwrap().into_iter().find(|(name, _)| name.starts_with("segment")).unwrap();
+    disk.open(&segment, false).unwrap().write(1000, &mut [IoSlice::new(b"damage")]).unwrap();
+    assert_eq!(drain(1, &mut rig), Vec::from_iter(0..800));
+    assert!(rig.nodes[LEADER].disk.list().unwrap().iter().any(|(name, _)| name.starts_with("damaged")));
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_passes_the_lead_on() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::confirming(1, &mut rig);
+    rig.nodes[LEADER].hold_disk(true);
+    publisher.publish(QUEUE, 1, &mut rig);
+    rig.wait(6 * SECOND);
+    assert_eq!(publisher.methods(&mut rig), ["ack 1"]);
+}
+
+#[test]
+fn an_alarm_on_a_follower_blocks_the_queues_publishers() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::confirming(1, &mut rig);
+    publisher.publish(QUEUE, 1, &mut rig);
+    assert_eq!(publisher.methods(&mut rig), ["ack 1"]);
+    for (alarm, confirms) in [(Some(Alarm::Disk), 1), (None, 3)] {
+        let now = rig.nodes[2].now;
+        rig.nodes[2].shards[0].handle(Event::Alarm(alarm), now);
+        rig.run();
+        (0..2).for_each(|_| publisher.publish(QUEUE, 1, &mut rig));
+        assert_eq!(publisher.methods(&mut rig).iter().filter(|it| it.starts_with("ack")).count(), confirms);
+    }
+}
+
+#[test]
+fn idle_queues_send_nothing_but_the_beats_of_their_links() {
+    let bytes_in_a_minute = |queues: usize| {
+        let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 30);
+        for name in (0..queues).map(|number| number.to_string()) {
+            declare(LEADER, &name, &quorum(), &mut rig);
+            Client::on(1, &mut rig).publish(&name, 1, &mut rig);
+        }
+        rig.wait(SECOND);
+        let sent = std::rc::Rc::new(std::cell::Cell::new(0));
+        let counter = sent.clone();
+        rig.tamper = Some(Box::new(move |bytes| counter.set(counter.get() + bytes.len())));
+        rig.wait(60 * SECOND);
+        sent.get()
+    };
+    assert_eq!(bytes_in_a_minute(20), bytes_in_a_minute(1));
+}
