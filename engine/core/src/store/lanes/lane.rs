@@ -465,10 +465,10 @@ impl Lane {
 
     /// Removes the messages from `end` on, and takes back their numbers.
     pub(super) fn truncate(&mut self, end: Seq, edition: u16, cache: &mut Cache, segments: &mut Segments) {
-        let all_live_from = self.all_live_from.min(end);
         self.remove(end..Seq::MAX, cache, segments);
         self.stop_filling();
-        (self.end, self.all_live_from, self.edition) = (end, all_live_from, edition);
+        // The last page may still have the records that were taken back, so nothing may read on to its end.
+        (self.end, self.all_live_from, self.edition) = (end, end, edition);
         if let Some(block) = self.blocks.back_mut() {
             block.truncate(end);
         }

@@ -51,6 +51,8 @@ pub(crate) struct StandIn {
     exchange: Option<Exchange>,
     attachments: u64,
     retry_at: Option<Time>,
+    /// Since when it has had operations and no attachment.
+    stalled_since: Option<Time>,
     operations: Operations,
     holders: Holders,
     requests: Requests,
@@ -79,7 +81,7 @@ impl StandIn {
     pub fn fence(&mut self, from: ChannelId, shard: &mut Context) {
         match self.operations.numbers() {
             numbers if numbers.is_empty() => shard.outbox.answer(from, Answer::Fenced),
-            numbers => self.requests.fence(from, numbers.end, shard.now.time),
+            numbers => self.requests.fence(from, numbers.end, self.stalled_since.unwrap_or(shard.now.time)),
         }
     }
 
@@ -221,6 +223,8 @@ impl StandIn {
                 self.seek_attachment(reach, env);
             }
         }
+        let is_stalled = !self.is_attached() && !self.operations.numbers().is_empty();
+        self.stalled_since = is_stalled.then(|| self.stalled_since.unwrap_or(env.now()));
         self.pace_publishers(env);
     }
 

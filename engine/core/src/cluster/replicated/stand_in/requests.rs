@@ -68,8 +68,9 @@ impl Requests {
         }
     }
 
-    pub fn fence(&mut self, channel: ChannelId, end: u64, now: Time) {
-        self.fences.push_back(Fence { channel, end, since: now });
+    /// Its wait counts from `since`, and that of an earlier fence from no later.
+    pub fn fence(&mut self, channel: ChannelId, end: u64, since: Time) {
+        self.fences.push_back(Fence { channel, end, since });
         self.needs_flush = true;
     }
 
