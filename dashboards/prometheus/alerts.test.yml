@@ -5,6 +5,7 @@ tests:
   - name: failing jobs
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_bottleneck{vhost="v", queue="looping", cause="failing"}', values: 0 0 1x4 0 1x10 }
       - { series: 'leveret_queue_bottleneck{vhost="v", queue="deployed", cause="failing"}', values: 0x7 1 1 0x10 }
     alert_rule_test:
@@ -12,7 +13,7 @@ tests:
       - alertname: LeveretJobsFailing
         eval_time: 12m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: looping, cause: failing, severity: critical }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: looping, cause: failing, severity: critical }
             exp_annotations:
               summary: Most deliveries from looping in v come back or are rejected
               runbook_url: /user/runbook.md#leveretjobsfailing
@@ -20,6 +21,7 @@ tests:
   - name: discards
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_published_total{vhost="v", queue="full"}', values: 0+1000x20 }
       - { series: 'leveret_queue_discarded_total{vhost="v", queue="full", reason="maxlen"}', values: 0+750x20 }
       - { series: 'leveret_queue_published_total{vhost="v", queue="a-few"}', values: 0+1000x20 }
@@ -33,7 +35,7 @@ tests:
       - alertname: LeveretMessagesDiscarded
         eval_time: 10m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: full, severity: critical }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: full, severity: critical }
             exp_annotations:
               summary: full in v is discarding over 5% of its messages
               runbook_url: /user/runbook.md#leveretmessagesdiscarded
@@ -41,6 +43,7 @@ tests:
   - name: work that expires into a dead-letter queue
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_published_total{vhost="v", queue="behind"}', values: 0+1000x20 }
       - { series: 'leveret_queue_dead_lettered_total{vhost="v", queue="behind", reason="expired"}', values: 0+500x20 }
       - { series: 'leveret_queue_discarded_total{vhost="v", queue="behind", reason="expired"}', values: 0x20 }
@@ -56,7 +59,7 @@ tests:
       - alertname: LeveretMessagesDiverted
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: behind, severity: warning }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: behind, severity: warning }
             exp_annotations:
               summary: behind in v dead-letters over 25% of its messages unhandled
               runbook_url: /user/runbook.md#leveretmessagesdiverted
@@ -64,6 +67,7 @@ tests:
   - name: a stalled consumer
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_bottleneck{vhost="v", queue="hung", cause="stalled"}', values: 1x20 }
       - { series: 'leveret_queue_longest_ack_seconds{vhost="v", queue="hung"}', values: 2x20 }
       - { series: 'leveret_queue_messages_ready{vhost="v", queue="hung"}', values: 90x20 }
@@ -97,7 +101,7 @@ tests:
       - alertname: LeveretConsumerStalled
         eval_time: 9m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: hung, cause: stalled, severity: critical }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: hung, cause: stalled, severity: critical }
             exp_annotations:
               summary: Consumers of hung in v hold messages and have stopped acking
               runbook_url: /user/runbook.md#leveretconsumerstalled
@@ -105,6 +109,7 @@ tests:
   - name: forgotten acks
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_bottleneck{vhost="v", queue="leaking", cause="forgotten_acks"}', values: 1x20 }
       - { series: 'leveret_queue_oldest_unacked_age_seconds{vhost="v", queue="leaking"}', values: 0+60x20 }
       - { series: 'leveret_queue_allowed_age_seconds{vhost="v", queue="leaking"}', values: 600x20 }
@@ -116,7 +121,7 @@ tests:
       - alertname: LeveretForgottenAcks
         eval_time: 18m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: leaking, cause: forgotten_acks, severity: warning }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: leaking, cause: forgotten_acks, severity: warning }
             exp_annotations:
               summary: A consumer of leaking in v leaves some messages unacked
               runbook_url: /user/runbook.md#leveretforgottenacks
@@ -124,6 +129,7 @@ tests:
   - name: overdue messages, with and without a cause
     interval: 1m
     input_series:
+      - { series: 'rabbitmq_identity_info{rabbitmq_cluster="shop"}', values: 1x20 }
       - { series: 'leveret_queue_bottleneck{vhost="v", queue="abandoned", cause="no_consumers"}', values: 1x20 }
       - { series: 'leveret_queue_diagnosis{vhost="v", queue="abandoned", diagnosis="no_consumers"}', values: 1x20 }
       - { series: 'leveret_queue_overdue_seconds{vhost="v", queue="abandoned"}', values: 0x9 60+60x10 }
@@ -139,7 +145,7 @@ tests:
       - alertname: LeveretNoConsumers
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: abandoned, cause: no_consumers, severity: critical }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: abandoned, cause: no_consumers, severity: critical }
             exp_annotations:
               summary: abandoned in v has overdue messages and no consumers
               runbook_url: /user/runbook.md#leveretnoconsumers
@@ -147,10 +153,24 @@ tests:
       - alertname: LeveretMessagesOverdue
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { vhost: v, queue: polled, severity: critical }
+          - exp_labels: { rabbitmq_cluster: shop, vhost: v, queue: polled, severity: critical }
             exp_annotations:
               summary: Messages in polled in v wait for longer than they may
               runbook_url: /user/runbook.md#leveretmessagesoverdue
+
+  - name: a queue that moves to another node, first while its alert is pending and then while it fires
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_identity_info{instance="a", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="b", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'leveret_queue_overdue_seconds{instance="a", vhost="v", queue="late"}', values: 60 120 stale _ _ _ 420+60x4 }
+      - { series: 'leveret_queue_overdue_seconds{instance="b", vhost="v", queue="late"}', values: _ _ 180 240 300 stale }
+    promql_expr_test:
+      - expr: sum_over_time(ALERTS{alertstate="firing"}[10m])
+        eval_time: 10m
+        exp_samples:
+          - labels: '{alertname="LeveretMessagesOverdue", alertstate="firing", rabbitmq_cluster="shop", vhost="v", queue="late", severity="critical"}'
+            value: 9
 
   - name: more queues in trouble than have series
     interval: 1m
@@ -295,3 +315,102 @@ tests:
             exp_annotations:
               summary: Shard 0 of a is over 90% busy
               runbook_url: /user/runbook.md#leveretshardsaturated
+
+  - name: a node without a majority
+    interval: 1m
+    input_series:
+      - { series: 'leveret_cluster_serving{instance="a"}', values: 1 1 0x5 }
+      - { series: 'leveret_cluster_serving{instance="restarted"}', values: 1 1 1 1 1 0 1 }
+    alert_rule_test:
+      - { alertname: LeveretNoMajority, eval_time: 2m }
+      - alertname: LeveretNoMajority
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: a cannot reach a majority of its cluster, and serves no clients
+              runbook_url: /user/runbook.md#leveretnomajority
+
+  - name: a node that is cut off, and finds the others down
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_identity_info{instance="a", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="b", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="c", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="a"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="b"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="c"}', values: 0x40 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="third"}', values: 0x10 }
+      - { series: 'leveret_cluster_member_up{instance="b", member="third"}', values: 0x10 }
+      - { series: 'leveret_cluster_member_up{instance="c", member="first"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: LeveretNodeDown, eval_time: 1m }
+      - alertname: LeveretNodeDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { rabbitmq_cluster: shop, member: third, severity: warning }
+            exp_annotations:
+              summary: third is out of reach in shop
+              runbook_url: /user/runbook.md#leveretnodedown
+
+  - name: queues without a leader
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_identity_info{instance="a", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="b", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="c", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="a"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="b"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="c"}', values: 0x40 }
+      - { series: 'leveret_cluster_queues_without_leader{instance="a"}', values: 0 900 0 0 2x5 }
+      - { series: 'leveret_cluster_queues_without_leader{instance="c"}', values: 900x10 }
+    alert_rule_test:
+      - { alertname: LeveretQueuesWithoutLeader, eval_time: 3m }
+      - alertname: LeveretQueuesWithoutLeader
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { rabbitmq_cluster: shop, severity: critical }
+            exp_annotations:
+              summary: Quorum queues in shop have lost their majority
+              runbook_url: /user/runbook.md#leveretqueueswithoutleader
+
+  - name: queues that stay short of replicas, whichever node leads them
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_identity_info{instance="a", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="b", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'rabbitmq_identity_info{instance="c", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="a"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="b"}', values: 1x40 }
+      - { series: 'leveret_cluster_serving{instance="c"}', values: 0x40 }
+      - { series: 'leveret_cluster_queues_short_of_replicas{instance="a"}', values: 4x19 0x20 }
+      - { series: 'leveret_cluster_queues_short_of_replicas{instance="b"}', values: 0x19 4x20 }
+    alert_rule_test:
+      - { alertname: LeveretQueuesShortOfReplicas, eval_time: 25m }
+      - alertname: LeveretQueuesShortOfReplicas
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { rabbitmq_cluster: shop, severity: warning }
+            exp_annotations:
+              summary: Quorum queues in shop have fewer working replicas than they should
+              runbook_url: /user/runbook.md#leveretqueuesshortofreplicas
+
+  - name: a lagging replica
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_identity_info{instance="a", rabbitmq_cluster="shop"}', values: 1x40 }
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", member="slow"}', values: 0+5000x10 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="slow"}', values: 1x10 }
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", member="busy"}', values: 4x10 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="busy"}', values: 1x10 }
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", member="down"}', values: 0+5000x10 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="down"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: LeveretReplicaLagging, eval_time: 4m }
+      - alertname: LeveretReplicaLagging
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { rabbitmq_cluster: shop, member: slow, severity: warning }
+            exp_annotations:
+              summary: Replicas on slow in shop stay behind their leaders
+              runbook_url: /user/runbook.md#leveretreplicalagging

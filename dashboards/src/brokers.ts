@@ -1,21 +1,6 @@
-import { type Board, chart, choices, stat, table } from "./panels";
+import { NODE, NODE_LEGEND, broker, byNode, chosen, nodes, perSecond } from "./nodes";
+import { type Board, chart, stat, table } from "./panels";
 import { BROKEN, QUEUE, UNASKED, sum } from "./promql";
-
-// RabbitMQ exports this family too, so Leveret's own is asked for beside it.
-const LEVERET = "and on (job, instance) leveret_build_info";
-const identity = `rabbitmq_identity_info{rabbitmq_cluster=~"$rabbitmq_cluster"} ${LEVERET}`;
-const nodes = `(group by (job, instance, rabbitmq_cluster) (${identity}))`;
-
-const NODE = "rabbitmq_cluster, instance";
-const NODE_LEGEND = "{{instance}} ({{rabbitmq_cluster}})";
-
-/** Keeps the series of the chosen brokers, and gives each its broker's name. A node counts only its own share. */
-function chosen(expr: string): string {
-  return `(${expr}) * on (job, instance) group_left (rabbitmq_cluster) ${nodes}`;
-}
-
-const perSecond = (counters: string): string => `rate(${counters}[$__rate_interval])`;
-const byNode = (expr: string): Record<string, string> => ({ [NODE_LEGEND]: sum(chosen(expr), NODE) });
 
 const busy = `${perSecond("leveret_shard_busy_seconds_total")} + ${perSecond("leveret_shard_starved_seconds_total")}`;
 const published = perSecond("rabbitmq_global_messages_received_total");
@@ -24,7 +9,7 @@ export const brokers: Board = {
   uid: "leveret-brokers",
   title: "Leveret: brokers and nodes",
   description: "Every broker that Prometheus scrapes, and each of their nodes, side by side.",
-  variables: [choices("rabbitmq_cluster", "rabbitmq_identity_info").label("broker")],
+  variables: [broker()],
   headline: [
     stat({
       title: "Nodes up",

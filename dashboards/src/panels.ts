@@ -10,7 +10,7 @@ import * as tables from "@grafana/grafana-foundation-sdk/table";
 import * as timeseries from "@grafana/grafana-foundation-sdk/timeseries";
 
 /** Grafana's ids. Its schema takes any string, so this type is what catches a misspelt one. */
-export type Unit = "short" | "s" | "bytes" | "mps" | "ops" | "percentunit";
+export type Unit = "short" | "s" | "bytes" | "Bps" | "mps" | "ops" | "percentunit";
 export type Panel = Builder<dashboard.Panel>;
 
 interface About {
@@ -69,9 +69,12 @@ export function chart(
     );
 }
 
-/** A histogram over time. `buckets` selects its `_bucket` series. */
-export function heatmap(spec: About & { unit: Unit; buckets: string }): Panel {
-  const expr = `sum by (le) (increase(${spec.buckets}[$__rate_interval]))`;
+/** A histogram over time. `buckets` selects its `_bucket` series, and `filter` may narrow their increase. */
+export function heatmap(
+  spec: About & { unit: Unit; buckets: string; filter?: (expr: string) => string },
+): Panel {
+  const increase = `increase(${spec.buckets}[$__rate_interval])`;
+  const expr = `sum by (le) (${spec.filter?.(increase) ?? increase})`;
   return framed(new heatmaps.PanelBuilder(), spec, 12, 8)
     .withTarget(query(expr).format(prometheus.PromQueryFormat.Heatmap).legendFormat("{{le}}"))
     .calculate(false)
