@@ -1,18 +1,51 @@
 //! Several real processes as one broker. The simulator has the many orders in which faults can fall.
 
 mod commands;
+mod failover;
 mod faults;
 mod forming;
 mod healing;
+mod history;
+mod load;
 mod namespaces;
 mod partitions;
 mod settings;
 mod strangers;
+mod under_load;
 mod view;
 
+use leveret_wire::TableBuf;
 use leveret_wire::method::QueueDeclare;
+use serde_json::json;
 
-use crate::support::{Amqp, Leveret, persistent, wait_for};
+use crate::support::{Amqp, Cluster, Leveret, persistent, wait_for, wait_until};
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+fn quorum() -> TableBuf {
+    TableBuf::new().with("x-queue-type", "quorum")
+}
+
+/// The index of the node that leads `queue`, once `node` knows of one.
+#[track_caller]
+fn leader_of(node: &Leveret, queue: &str) -> usize {
+    wait_for(&format!("a leader of {queue}"), || {
+        let leader = node.api().get(&format!("/api/queues/%2F/{queue}")).json()["leader"].take();
+        NAMES.iter().position(|name| leader == *name)
+    })
+}
+
+/// Waits until each node finds that all three have a replica of `queue` that votes.
+#[track_caller]
+fn wait_for_replicas(cluster: &Cluster, queue: &str) {
+    for node in cluster.iter() {
+        wait_until(&format!("three replicas of {queue}"), || {
+            let mut online = node.api().get(&format!("/api/queues/%2F/{queue}")).json()["online"].take();
+            online.as_array_mut().into_iter().for_each(|names| names.sort_by_key(ToString::to_string));
+            online == json!(NAMES)
+        });
+    }
+}
 
 /// Whether a persistent message to `queue` is confirmed.
 #[track_caller]

@@ -4,7 +4,7 @@ use leveret_wire::method::QueueDeclare;
 use serde_json::json;
 
 use super::namespaces::{NODES, cut, reconnect, with_cluster};
-use super::{drain_when_back, is_confirmed, ready_in};
+use super::{NAMES, drain_when_back, is_confirmed, ready_in};
 use crate::support::{Amqp, Cluster, persistent, wait_until};
 
 fn heal(cluster: &Cluster) {
@@ -14,7 +14,7 @@ fn heal(cluster: &Cluster) {
 
 fn leader(cluster: &Cluster) -> usize {
     let name = cluster[0].cluster_status()["leader"].take();
-    ["a", "b", "c"].iter().position(|member| name == *member).unwrap()
+    NAMES.iter().position(|member| name == *member).unwrap()
 }
 
 /// `isolate(alone, other)` cuts the leader off from one other node.

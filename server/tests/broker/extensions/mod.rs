@@ -17,7 +17,7 @@ use leveret_wire::{TableBuf, Value};
 use crate::support::{Amqp, Delivery, Leveret, wait_for, wait_until};
 
 /// In milliseconds: a wait that outlasts any test.
-const HOUR: i64 = 3_600_000;
+pub const HOUR: i64 = 3_600_000;
 
 /// Runs a test on a classic and on a quorum queue called `jobs`, which dead-letters into `dead`.
 fn on_both_types(arguments: &[(&str, Value)], test: impl Fn(&mut Leveret)) {
@@ -57,16 +57,16 @@ fn dead_letter(broker: &Leveret) -> [String; 2] {
     [letter.text(), header(&letter, "x-last-death-reason").unwrap().as_str().unwrap()].map(String::from)
 }
 
-fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<Value<'a>> {
+pub fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<Value<'a>> {
     delivery.properties().headers?.get(name)
 }
 
-fn delivery_count(delivery: &Delivery) -> i64 {
+pub fn delivery_count(delivery: &Delivery) -> i64 {
     header(delivery, "x-delivery-count").map_or(0, |count| count.as_integer().unwrap())
 }
 
 #[track_caller]
-fn assert_waited(since: Instant, milliseconds: u128) {
+pub fn assert_waited(since: Instant, milliseconds: u128) {
     let waited = since.elapsed();
     // The broker keeps due times in whole milliseconds.
     assert!(waited.as_millis() + 1 >= milliseconds, "it took only {waited:?}, not {milliseconds} ms");

@@ -218,6 +218,11 @@ impl<S: Read + Write> Amqp<S> {
         Ok(std::mem::take(&mut self.nacked))
     }
 
+    /// How many publishes were nacked since `try_confirms` last returned.
+    pub fn nacked(&self) -> usize {
+        self.nacked
+    }
+
     /// The numbers, from 1, of the publishes that have had no answer so far.
     pub fn unconfirmed(&self) -> &BTreeSet<u64> {
         self.protocol.unconfirmed()
@@ -267,7 +272,11 @@ impl<S: Read + Write> Amqp<S> {
 
     #[track_caller]
     pub fn ack(&mut self, delivery_tag: u64) {
-        self.try_send(CHANNEL, &BasicAck { delivery_tag, multiple: false }).unwrap();
+        self.try_ack(delivery_tag).unwrap();
+    }
+
+    pub fn try_ack(&mut self, delivery_tag: u64) -> Result<(), Closed> {
+        self.try_send(CHANNEL, &BasicAck { delivery_tag, multiple: false })
     }
 
     #[track_caller]

@@ -205,6 +205,13 @@ impl Leveret {
         Some(status)
     }
 
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        if let Some(status) = self.try_wait() {
+            panic!("the broker ended with {status}");
+        }
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.as_ref().expect("it is not running").id()
     }
