@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::stats::{LatencyBuckets, ReplicationStats};
 use crate::types::{NodeId, QueueId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,4 +19,27 @@ pub struct ReplicaReport {
     pub applied: u64,
     /// On the leader, how many committed entries each other member lacks.
     pub lag: Vec<(NodeId, u64)>,
+}
+
+/// A reading of [`ReplicationStats`], or the sum of several.
+#[derive(Clone, Debug, Default)]
+pub struct ReplicationTotals {
+    pub elections: u64,
+    pub commit_latency: LatencyBuckets,
+    pub caught_up_bytes: u64,
+    pub mended_blocks: u64,
+}
+
+impl ReplicationTotals {
+    pub(crate) fn new(stats: &ReplicationStats) -> Self {
+        let ReplicationStats { elections, caught_up_bytes, mended_blocks, .. } = *stats;
+        Self { elections, commit_latency: stats.commit_latency.buckets(), caught_up_bytes, mended_blocks }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.elections += other.elections;
+        self.commit_latency.add(&other.commit_latency);
+        self.caught_up_bytes += other.caught_up_bytes;
+        self.mended_blocks += other.mended_blocks;
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bottleneck, QueueReport};
+use super::{Bottleneck, QueueReport, ReplicationTotals};
 use crate::budget::MemoryHeld;
 use crate::stats::{
     ACK_BATCH_BOUNDS, Buckets, Claim, LatencyBuckets, Quantiles, QueueCounters, QueueLatencies, QueueRates,
@@ -134,6 +134,7 @@ pub struct ShardReport {
     pub delivery_latency: LatencyBuckets,
     pub ack_latency: LatencyBuckets,
     pub confirm_latency: LatencyBuckets,
+    pub replication: ReplicationTotals,
     pub recent_confirms: Option<Quantiles>,
     pub sizes: Buckets<{ SIZE_BOUNDS.len() }>,
     pub ack_batches: Buckets<{ ACK_BATCH_BOUNDS.len() }>,

@@ -12,7 +12,7 @@ use crate::hosted::Hosted;
 use crate::queue::{Queue, QueueContext};
 use crate::report::{
     Browse, BrowseStep, ChannelReport, ConnectionReport, ConsumerReport, MessageHandle, Peek, QueueDetail,
-    QueueReport, QueueTotals, ReplicaReport, ShardReport,
+    QueueReport, QueueTotals, ReplicaReport, ReplicationTotals, ShardReport,
 };
 use crate::stats::{ExchangeCounts, Figure, VhostFigures};
 use crate::types::{ConnectionId, ExchangeId, Now, QueueId};
@@ -49,6 +49,7 @@ impl Shard {
             delivery_latency: stats.delivery_latency.buckets(),
             ack_latency: stats.ack_latency.buckets(),
             confirm_latency: stats.confirm_latency.buckets(),
+            replication: ReplicationTotals::new(&stats.replication),
             recent_confirms: stats.recent_confirms(now.time),
             sizes: stats.sizes.clone(),
             ack_batches: stats.ack_batches.clone(),

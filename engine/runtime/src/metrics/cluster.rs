@@ -9,7 +9,7 @@ use leveret_core::control::ClusterStatus;
 use super::families::{FamilyWriter, labels};
 use crate::Handle;
 
-const PREFIX: &str = "leveret_cluster_";
+pub const PREFIX: &str = "leveret_cluster_";
 
 pub struct ClusterFigures {
     status: ClusterStatus,

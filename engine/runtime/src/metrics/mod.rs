@@ -10,6 +10,7 @@ mod per_exchange;
 mod per_queue;
 mod process;
 mod rabbitmq;
+mod replicas;
 mod series_quota;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ use self::process::Process;
 pub(crate) use self::process::default_cluster_name;
 pub use self::process::host_name;
 pub use self::rabbitmq::{RABBITMQ_VERSION, default_node_name};
+use self::replicas::ReplicaFigures;
 use crate::shared::ResourceUsage;
 use crate::{Handle, Stopped};
 
@@ -149,7 +151,10 @@ impl Collector {
         rabbitmq::write(&mut text, endpoint, &scrape);
         if !matches!(endpoint, MetricsEndpoint::Detailed(_)) {
             leveret::write(&mut text, &scrape);
-            ClusterFigures::gather(&self.handle).await.inspect(|cluster| cluster.write(&mut text));
+            if let Some(cluster) = ClusterFigures::gather(&self.handle).await {
+                cluster.write(&mut text);
+                ReplicaFigures::gather(&self.handle, &scrape.shards).await?.write(&mut text);
+            }
             scrape.process.write(&mut text, &scrape.resources);
         }
         Ok(std::iter::once(text)

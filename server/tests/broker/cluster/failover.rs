@@ -16,7 +16,7 @@ fn start_with(arguments: TableBuf) -> Cluster {
     client.declare_with("dead", &quorum());
     let arguments = arguments.with("x-dead-letter-exchange", "").with("x-dead-letter-routing-key", "dead");
     client.declare_with("jobs", &arguments);
-    wait_for_replicas(&cluster, "jobs");
+    wait_for_replicas(&cluster, 2);
     assert_eq!(leader_of(&cluster[1], "jobs"), 0);
     cluster
 }

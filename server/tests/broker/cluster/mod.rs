@@ -16,13 +16,12 @@ mod view;
 
 use leveret_wire::TableBuf;
 use leveret_wire::method::QueueDeclare;
-use serde_json::json;
 
 use crate::support::{Amqp, Cluster, Leveret, persistent, wait_for, wait_until};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
-fn quorum() -> TableBuf {
+pub fn quorum() -> TableBuf {
     TableBuf::new().with("x-queue-type", "quorum")
 }
 
@@ -35,16 +34,14 @@ fn leader_of(node: &Leveret, queue: &str) -> usize {
     })
 }
 
-/// Waits until each node finds that all three have a replica of `queue` that votes.
+/// Waits until each of the cluster's replicated `queues` has a leader, and no member that is away or being rebuilt.
 #[track_caller]
-fn wait_for_replicas(cluster: &Cluster, queue: &str) {
-    for node in cluster.iter() {
-        wait_until(&format!("three replicas of {queue}"), || {
-            let mut online = node.api().get(&format!("/api/queues/%2F/{queue}")).json()["online"].take();
-            online.as_array_mut().into_iter().for_each(|names| names.sort_by_key(ToString::to_string));
-            online == json!(NAMES)
-        });
-    }
+fn wait_for_replicas(cluster: &Cluster, queues: usize) {
+    wait_until("every replica to vote", || {
+        let scrapes: Vec<_> = cluster.iter().map(Leveret::metrics).collect();
+        let sum = |family| scrapes.iter().map(|scrape| scrape.sum(family, &[])).sum::<f64>() as usize;
+        sum("leveret_cluster_queues_led") == queues && sum("leveret_cluster_queues_short_of_replicas") == 0
+    });
 }
 
 /// Whether a persistent message to `queue` is confirmed.

@@ -79,7 +79,7 @@ fn no_fault_loses_a_confirmed_message_or_hides_a_duplicate() {
             }
             fault.end(cluster, node);
             cluster.wait_until_all_serve();
-            QUEUES.iter().for_each(|queue| wait_for_replicas(cluster, queue));
+            wait_for_replicas(cluster, QUEUES.len());
             load.wait_for_progress(NODES);
             cluster.iter_mut().for_each(Leveret::assert_running);
             println!("    healed {:.1?} after it began", began.elapsed());

@@ -1,4 +1,4 @@
-//! The shipped dashboards and alerts, against a real Prometheus that scrapes a broker under load.
+//! The shipped dashboards and alerts, against a real Prometheus that scrapes a cluster under load.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -8,7 +8,8 @@ use std::thread;
 use serde_json::Value;
 
 use super::prometheus::{DASHBOARDS, Prometheus};
-use crate::support::{Leveret, wait_until};
+use crate::cluster::quorum;
+use crate::support::{Cluster, Leveret, wait_until};
 
 /// The query of each panel and each drop-down.
 fn queries(dashboard: &str) -> Vec<String> {
@@ -28,7 +29,7 @@ fn queries(dashboard: &str) -> Vec<String> {
 /// Work that is acked, retried and rejected, beside backlogs, until `running` is dropped.
 fn load(broker: &Leveret, running: mpsc::Receiver<()>) {
     let (mut publisher, mut worker) = (broker.amqp(), broker.amqp());
-    publisher.declare("jobs");
+    publisher.declare_with("jobs", &quorum());
     publisher.declare("abandoned");
     publisher.declare("behind");
     let mut slow = broker.amqp();
@@ -51,8 +52,8 @@ fn load(broker: &Leveret, running: mpsc::Receiver<()>) {
 #[test]
 #[ignore = "needs Prometheus"]
 fn every_panel_and_alert_finds_its_data() {
-    let broker = Leveret::start();
-    let prometheus = Prometheus::scraping(&broker);
+    let cluster = Cluster::start();
+    let (broker, prometheus) = (&cluster[1], Prometheus::scraping_all(&cluster));
     let instance = broker.address("metrics").to_string();
     let variables = [
         ("$instance", &*instance),
@@ -63,7 +64,7 @@ fn every_panel_and_alert_finds_its_data() {
         ("$__range", "30m"),
     ];
     let mut waiting: Vec<String> =
-        ["brokers", "overview", "acks", "capacity"].into_iter().flat_map(queries).collect();
+        ["brokers", "cluster", "overview", "acks", "capacity"].into_iter().flat_map(queries).collect();
     for query in &mut waiting {
         *query = variables.iter().fold(query.clone(), |query, (name, value)| query.replace(name, value));
     }
@@ -77,7 +78,7 @@ fn every_panel_and_alert_finds_its_data() {
 
     thread::scope(|scope| {
         let (_running, receiver) = mpsc::channel();
-        scope.spawn(|| load(&broker, receiver));
+        scope.spawn(|| load(broker, receiver));
         for query in waiting {
             let has_data = || prometheus.query(&query).iter().any(|(_, value)| !value.is_nan());
             wait_until(&format!("data from {query}"), has_data);
@@ -88,7 +89,7 @@ fn every_panel_and_alert_finds_its_data() {
 #[test]
 #[ignore = "needs promtool"]
 fn promtool_finds_fault_only_with_inherited_names_and_quantile_gauges() {
-    let broker = Leveret::start();
+    let broker = &Cluster::start()[0];
     broker.amqp().declare("a \"quoted\\\" name");
     fs::write(broker.path("scrape"), broker.scrape()).unwrap();
     let scrape = File::open(broker.path("scrape")).unwrap();

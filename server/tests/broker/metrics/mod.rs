@@ -5,5 +5,6 @@ mod dashboards;
 mod figures;
 mod outages;
 mod prometheus;
+mod replicas;
 mod series;
 mod views;

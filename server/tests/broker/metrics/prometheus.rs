@@ -21,9 +21,15 @@ pub struct Prometheus {
 impl Prometheus {
     /// Each minute in the rules lasts a second.
     pub fn scraping(broker: &Leveret) -> Self {
+        Self::scraping_all(std::slice::from_ref(broker))
+    }
+
+    pub fn scraping_all(nodes: &[Leveret]) -> Self {
+        let broker = &nodes[0];
+        let targets: Vec<_> = nodes.iter().map(|node| node.address("metrics").to_string()).collect();
         let read = |file| fs::read_to_string(format!("{DASHBOARDS}/prometheus/{file}")).unwrap();
         let config = read("prometheus.yml")
-            .replace("127.0.0.1:15692", &broker.address("metrics").to_string())
+            .replace(r#"["127.0.0.1:15692"]"#, &format!("{targets:?}"))
             .replace("interval: 5s", "interval: 1s")
             .replace("interval: 15s", "interval: 500ms");
         fs::write(broker.path("prometheus.yml"), config).unwrap();
