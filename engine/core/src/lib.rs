@@ -35,8 +35,11 @@ pub use connection::{Peer, WriteBuffer};
 pub use context::Alarm;
 pub use link::Batch;
 pub use settings::ClientSettings;
-#[cfg(feature = "checks")]
-pub use shard::LeakCheck;
 pub use shard::{Effect, Event, Shard, ShardConfig, Socket};
 pub use stop::{StopSequence, StopStep};
 pub use types::MAX_SHARDS;
+#[cfg(feature = "checks")]
+pub use {
+    cluster::replicated::{ReplicaContents, ReplicaState},
+    shard::LeakCheck,
+};

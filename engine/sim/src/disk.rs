@@ -159,6 +159,27 @@ impl SimDisk {
         Some(name.clone())
     }
 
+    /// What a backup taken now would hold.
+    pub fn copy(&self) -> Self {
+        let state = &mut *self.0.borrow_mut();
+        let copy = Self::new(state.random.u64(..), state.capacity);
+        let file = |(name, inode): (&String, &Inode)| {
+            let bytes = inode.borrow().cached.clone();
+            let contents = FileContents { cached: bytes.clone(), durable: bytes, ..FileContents::default() };
+            (name.clone(), Rc::new(RefCell::new(contents)))
+        };
+        let names: BTreeMap<_, _> = state.names.iter().map(file).collect();
+        copy.0.borrow_mut().durable_names = names.clone();
+        copy.0.borrow_mut().names = names;
+        copy
+    }
+
+    /// Whether some file would have these bytes after a power cut that spared nothing else.
+    pub fn has_synced(&self, bytes: &[u8]) -> bool {
+        let finder = memchr::memmem::Finder::new(bytes);
+        self.0.borrow().durable_names.values().any(|inode| finder.find(&inode.borrow().durable).is_some())
+    }
+
     /// Bytes in files.
     pub fn used(&self) -> u64 {
         self.0.borrow().used()

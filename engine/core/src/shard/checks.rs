@@ -8,6 +8,8 @@ use crate::connection::{self, Connection};
 use crate::hosted::Hosted;
 use crate::partial_bodies;
 use crate::queue::{Queue, Throttle};
+#[cfg(feature = "checks")]
+use crate::{ReplicaContents, ReplicaState, types::QueueId};
 
 /// What a shard still holds on behalf of connections. With none left, any of it is a leak.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,6 +70,21 @@ impl Shard {
             let held = budget.held(purpose);
             assert!(held <= bound, "{} hold {held} bytes, and may hold {bound}", purpose.name());
         }
+        #[cfg(feature = "checks")]
+        if let Some(remote) = &self.remote {
+            remote.replicated.check_budget(&whole, self.cx.shard.topology.members().count(), on_its_way);
+        }
+    }
+
+    /// The replicas that take part in their groups.
+    #[cfg(feature = "checks")]
+    pub fn replica_states(&self) -> impl Iterator<Item = ReplicaState> {
+        self.remote.iter().flat_map(|remote| remote.replicated.states(&self.cx.store))
+    }
+
+    #[cfg(feature = "checks")]
+    pub fn replica_contents(&self, queue: QueueId) -> ReplicaContents {
+        ReplicaContents::of(queue, &self.cx.store)
     }
 
     fn holders(&self) -> usize {

@@ -49,6 +49,8 @@ pub struct History {
     pub keys_taken: usize,
     /// Those whose binding some node has confirmed, each with its queue.
     pub keys_bound: Vec<(QueueIndex, usize)>,
+    /// Messages that a client has just seen confirmed or delivered, each with a replicated queue that has it.
+    pub just_committed: Vec<(MessageIndex, QueueIndex)>,
     pub drain_began: Option<Time>,
 }
 
@@ -117,7 +119,7 @@ impl Publish {
     /// Whether all that must take the message before its confirm is replicated.
     pub fn is_replicated(&self, plan: &SeedPlan) -> bool {
         let is_replicated = |queue: QueueIndex| plan.queues[queue].is_replicated;
-        self.is_delayed() && crate::plan::REPLICATES || self.targets.iter().all(is_replicated)
+        self.is_delayed() || self.targets.iter().all(is_replicated)
     }
 }
 
@@ -260,11 +262,13 @@ pub enum RestartCause {
     Wipe,
     /// In a cluster, a crash after which the node is no longer a member.
     Removal,
+    /// In a cluster, a crash after which some files are damaged or from an old copy.
+    Damage,
 }
 
 impl RestartCause {
     /// Whether what only this node had is gone.
     pub fn loses_data(self) -> bool {
-        matches!(self, Self::Wipe | Self::Removal)
+        matches!(self, Self::Wipe | Self::Removal | Self::Damage)
     }
 }

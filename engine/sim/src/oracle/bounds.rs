@@ -58,10 +58,8 @@ impl QueueOracle<'_> {
     /// The stops of nodes that may have had the only copy of the message for this queue.
     pub(super) fn stops_of_home(&self, publish: &Publish) -> impl Iterator<Item = &NodeStop> {
         let stops = self.history.outages.stops_since(publish.sent);
-        stops.filter(|stop| {
-            publish.is_delayed() && !crate::plan::REPLICATES
-                || !self.queue.is_replicated && self.history.homes.contains(&(self.index, stop.node))
-        })
+        stops
+            .filter(|stop| !self.queue.is_replicated && self.history.homes.contains(&(self.index, stop.node)))
     }
 
     fn repaired(&self, from: ChannelIndex, to: ChannelIndex) -> bool {
@@ -112,7 +110,10 @@ impl QueueOracle<'_> {
                     .wipes_since(self.index, publish.sent, self.plan)
                     .any(|wipe| wipe.deletes && wipe.sent <= delivery.seen)
         };
-        self.repaired(publish.channel, delivery.channel) || self.is_forwarded(publish) && interrupted()
+        let restored = self.stops_of_home(publish).any(|stop| stop.cause == RestartCause::Damage);
+        restored
+            || self.repaired(publish.channel, delivery.channel)
+            || self.is_forwarded(publish) && interrupted()
     }
 
     /// Whether `first`, which was seen first, was also handed out first.

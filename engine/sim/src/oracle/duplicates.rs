@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::QueueOracle;
-use crate::history::{Boot, ChannelSpan, Disposition, SeenDelivery};
+use crate::history::{Boot, ChannelSpan, Disposition, NodeStop, RestartCause, SeenDelivery};
 use crate::plan::Feature;
 
 /// How many later deliveries of a message each one is compared with.
@@ -32,6 +32,13 @@ impl QueueOracle<'_> {
         let publish = self.publish(first);
         // If a delayed message was forwarded twice, each copy makes a dead letter of its own, in either order.
         if self.queue.source.is_some() && publish.is_delayed() && self.may_be_copy(second) {
+            return;
+        }
+        // A source that has gone back to an earlier state may let the message die once more.
+        let is_damage = |stop: &NodeStop| stop.cause == RestartCause::Damage;
+        if self.queue.source.is_some_and(|source| !self.plan.queues[source].is_replicated)
+            && self.history.outages.stops_since(publish.sent).any(is_damage)
+        {
             return;
         }
         let flagged = second.redelivered || first.redelivered && !self.precedes(first, second);

@@ -97,7 +97,7 @@ impl QueueOracle<'_> {
         matches!(self.queue.lifetime, Lifetime::AutoDelete | Lifetime::Exclusive | Lifetime::Expires(_))
             || !restarts.is_empty() && !self.queue.keeps(publish)
             || restarts.iter().any(|restart| restart.cause == RestartCause::Repair)
-            || self.history.last_damage.is_some_and(|at| publish.sent <= at)
+            || self.history.last_damage.is_some_and(|at| publish.sent <= at) && !self.queue.is_replicated
             || self.may_have_gone_with_home(publish)
             || self.may_have_wiped(publish)
             || self.may_have_auto_acked_unseen(publish)
@@ -113,6 +113,7 @@ impl QueueOracle<'_> {
         };
         let restarted = self.history.restarts[boot..].iter().any(|it| may_have_arrived(it.ended));
         restarted && !self.queue.keeps(publish)
+            || self.history.last_damage.is_some() && self.plan.is_cluster() && !self.queue.is_replicated
             || self.may_have_gone_with_home(publish)
             || self.may_have_auto_acked_unseen(publish)
     }

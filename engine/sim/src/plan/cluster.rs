@@ -69,7 +69,7 @@ impl SeedPlan {
         }
         let density = pick(rng, &[0.2, 0.5, 0.9]);
         self.features.extend(CLUSTER_FEATURES.iter().filter(|_| rng.f64() < density));
-        self.features.retain(|&feature| feature != Removals || rng.bool());
+        self.features.retain(|feature| !matches!(feature, Removals | Damage) || rng.bool());
         let has_removals = self.has(Removals);
         for queue in &mut self.queues {
             queue.goes_with_its_node =
@@ -86,7 +86,8 @@ impl SeedPlan {
             self.add_queue(rng);
         }
         for queue in &mut self.queues {
-            queue.is_replicated = queue.quorum && super::REPLICATES;
+            queue.is_replicated = queue.quorum;
+            queue.is_wide = queue.quorum && rng.u8(..4) == 0;
         }
     }
 

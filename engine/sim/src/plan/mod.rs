@@ -17,11 +17,10 @@ use crate::pick;
 
 /// A [`QueueSet`] has room for these and a few more.
 const CROWD_OF_QUEUES: usize = 12;
+/// How long a replicated queue lets acks wait for other changes before it proposes them.
+const ACKS_WAIT: Duration = Duration::from_millis(20);
 /// How long a client's socket may stall.
 pub const LONGEST_STALL: Duration = Duration::from_secs(3);
-
-/// Whether a cluster replicates its quorum queues and delayed messages.
-pub const REPLICATES: bool = true;
 
 macro_rules! features {
     ($($feature:ident)*; $($of_cluster:ident)*; $($never_drawn:ident)*) => {
@@ -45,7 +44,7 @@ features! {
     ShortIo Stalls Disconnects Evictions Alarms FullDisk Kills PowerLoss FailedSyncs BitFlips CleanStops;
     // What only a cluster has.
     NewKeys ClockSkew ClockSteps Partitions OneWayPartitions PartialPartitions BrokenLinks SlowLinks Pauses HungDisks
-    NodeCrashes Blackouts Wipes FounderWithMessages Joins Removals;
+    NodeCrashes Blackouts Wipes Damage Rollbacks FounderWithMessages Joins Removals Drains Handovers;
     // What a plan switches on by other means than chance.
     OnlyQuorum
 }
@@ -177,7 +176,12 @@ impl SeedPlan {
     /// The longest from a socket's being read to a replicated queue's having committed what came, in a whole cluster.
     pub fn time_to_commit(&self) -> Duration {
         let for_room = if self.has(Feature::FullDisk) { LONGEST_STALL } else { Duration::ZERO };
-        (self.lag() + self.disk_delay * 4) * 3 + for_room
+        (self.lag() + self.disk_delay * 4) * 3 + for_room + ACKS_WAIT
+    }
+
+    /// About how long a packet takes to be synced by another node and answered.
+    pub fn time_for_round_trip(&self) -> Duration {
+        self.hop * 4 + self.disk_delay
     }
 
     /// The longest that one dead letter can hold up the next. Short of memory, letters go one at a time, and each

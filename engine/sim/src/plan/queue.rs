@@ -60,6 +60,8 @@ pub struct QueuePlan {
     pub goes_with_its_node: bool,
     pub quorum: bool,
     pub is_replicated: bool,
+    /// It asks for five replicas instead of three.
+    pub is_wide: bool,
     pub in_fanout: bool,
     /// No client takes a message from it before the last drain.
     pub unread: bool,
@@ -174,6 +176,11 @@ impl QueuePlan {
         self.lifetime == Lifetime::Durable && !self.goes_with_its_node
     }
 
+    /// How many it wants, if it is replicated.
+    pub fn replicas(&self) -> usize {
+        if self.is_wide { 5 } else { 3 }
+    }
+
     pub fn is_durable(&self) -> bool {
         !matches!(self.lifetime, Lifetime::Transient | Lifetime::Exclusive)
     }
@@ -228,6 +235,7 @@ impl QueuePlan {
         };
         let arguments = [
             ("x-queue-type", self.quorum.then_some("quorum".into())),
+            ("x-quorum-initial-group-size", number(self.is_wide.then_some(5))),
             ("x-expires", millis(expires)),
             ("x-dead-letter-exchange", dead_letters.as_ref().map(|_| "amq.direct".into())),
             ("x-dead-letter-routing-key", dead_letters.as_deref().map(Value::from)),

@@ -230,6 +230,7 @@ impl World {
             core.shard.check_invariants();
             core.shard.check_budget(self.env.plan.largest_frame(), self.env.plan.largest_message());
         }
+        self.check_replicas(node, id);
         if more {
             self.feed(node, id);
         }
@@ -280,7 +281,7 @@ impl World {
         let damaged_blocks = shard.store().usage().damaged_blocks;
         shard.handle(event, now);
         if shard.store().usage().damaged_blocks > damaged_blocks {
-            assert!(self.env.plan.has(crate::plan::Feature::BitFlips), "a sound block was taken for damaged");
+            assert!(self.may_be_damaged(node), "a sound block was taken for damaged");
             self.env.count("blocks set aside");
             self.env.history.last_damage = Some(self.env.now);
         }

@@ -1,7 +1,7 @@
 //! The control thread's part: its timer, its commits and its notices to the shards.
 
 use leveret_core::Event;
-use leveret_core::control::{Call, ControlOutput};
+use leveret_core::control::{Call, ControlOutput, ControlRequest};
 use leveret_core::topology::RecordWrite;
 
 use super::World;
@@ -12,6 +12,9 @@ use crate::history::NodeIndex;
 impl World {
     pub(super) fn call_control(&mut self, node: NodeIndex, call: Call) {
         if !self.brokers[node].has_control_ended() {
+            if let ControlRequest::Synced { .. } = call.request {
+                self.losses.note_sync(node, self.env.now);
+            }
             self.brokers[node].control.handle(call);
             self.run_control(node);
         }
@@ -68,6 +71,10 @@ impl World {
                 _ => {}
             }
         }
+        if self.brokers[node].control.must_restart() {
+            return self.restart_to_rejoin(node);
+        }
+        self.check_id(node);
         self.serve_links(node, LinkOwner::Control);
         let broker = &mut self.brokers[node];
         broker.has_served |= broker.control.is_serving();

@@ -86,7 +86,7 @@ impl World {
         let expected = match failure {
             StoreError::Io { action, .. } => *action == "sync" && plan.has(FailedSyncs),
             StoreError::Full { .. } => plan.has(FullDisk) && self.brokers[node].stop.is_some(),
-            _ => plan.has(BitFlips),
+            _ => self.may_be_damaged(node),
         };
         assert!(expected, "the store failed: {failure}");
         self.env.count("store failures");
@@ -94,6 +94,8 @@ impl World {
             node,
             if matches!(failure, StoreError::Io { .. } | StoreError::Full { .. }) {
                 RestartCause::Crash
+            } else if self.env.plan.is_cluster() {
+                RestartCause::Damage
             } else {
                 RestartCause::Repair
             },

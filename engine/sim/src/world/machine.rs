@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use leveret_core::topology::{RecordWrite, TopologyRecord};
+use leveret_core::topology::{RecordWrite, ReplicaRecord, TopologyRecord};
 use leveret_core::types::{Now, Time, WallTime};
 
 use crate::disk::SimDisk;
@@ -16,8 +16,8 @@ pub struct Machine {
     records: BTreeMap<Vec<u8>, TopologyRecord>,
     /// A broker has run here outside a cluster.
     pub holds_data: bool,
-    /// What the last recovery counted.
-    pub batches: u64,
+    /// The topology file is unreadable, until a new one is written.
+    pub has_lost_topology: bool,
     /// The disk starts no request before this.
     pub hung_until: Time,
     pub clock: NodeClock,
@@ -30,10 +30,34 @@ impl Machine {
             disk,
             records,
             holds_data: false,
-            batches: 0,
+            has_lost_topology: false,
             hung_until: Time(0),
             clock: NodeClock::default(),
         }
+    }
+
+    /// A backup of its files.
+    pub fn copy(&self) -> Self {
+        Self { disk: self.disk.copy(), records: self.records.clone(), ..*self }
+    }
+
+    /// Puts these files in the place of its own.
+    pub fn restore(&mut self, copy: Self) {
+        (self.disk, self.records, self.holds_data) = (copy.disk, copy.records, copy.holds_data);
+    }
+
+    pub fn lose_topology(&mut self) {
+        let initial = TopologyRecord::initial([0; 4]).into_iter();
+        self.records = initial.map(|record| (record.key(), record)).collect();
+        self.has_lost_topology = true;
+    }
+
+    pub fn replica_records(&self) -> Vec<ReplicaRecord> {
+        let replica = self.records.values().filter_map(|record| match record {
+            TopologyRecord::Replica(record) => Some(record.clone()),
+            _ => None,
+        });
+        replica.collect()
     }
 
     pub fn records(&self) -> impl Iterator<Item = TopologyRecord> {
@@ -41,6 +65,7 @@ impl Machine {
     }
 
     pub fn save(&mut self, writes: Vec<RecordWrite>) {
+        self.has_lost_topology = false;
         for write in writes {
             match write {
                 RecordWrite::Put(record) => self.records.insert(record.key(), record),

@@ -1,6 +1,9 @@
-//! Nodes that found a cluster, join it, lose their data and leave it.
+//! Nodes that found a cluster, join it, are drained and leave it.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use leveret_core::control::Operation;
 
 use super::restart::name_of;
 use super::schedule::WorldStep;
@@ -29,7 +32,6 @@ impl World {
         running.into_iter().for_each(|node| self.run_alone(node));
 
         self.members = founders.clone().collect();
-        self.recovery.lacks_a_copy = true;
         let spread = Duration::from_millis(pick(&mut self.env.rng, &[10, 300, 2000]));
         self.note_fault(spread, Victims::Several);
         for node in founders.filter(|&node| Some(node) != running) {
@@ -57,8 +59,7 @@ impl World {
     fn run_alone(&mut self, node: NodeIndex) {
         self.env.count("founders with messages");
         self.members = vec![node];
-        let (topology, stores) = self.recover(node).expect("an empty disk is in order");
-        self.launch(node, topology, stores);
+        self.start_afresh(node);
         self.start_clients();
         let left = self.actions_left * 2 / 3;
         while self.actions_left > left && self.step_by(self.last_traffic + QUIET) {}
@@ -68,26 +69,15 @@ impl World {
         self.members.len() > 1
     }
 
-    /// A cluster survives the loss of a minority's disks, so it must have made up for the last loss first.
-    fn can_lose(&self, node: NodeIndex) -> bool {
-        self.members.len() > 2 && !self.recovery.lacks_a_copy && self.brokers.is_running(node)
-    }
-
-    pub(super) fn wipe(&mut self, node: NodeIndex) {
-        if self.can_lose(node) {
-            self.env.count("wipes");
-            self.restart(node, RestartCause::Wipe);
-            self.recovery.lacks_a_copy = true;
-        }
-    }
-
     pub(super) fn add_member(&mut self) {
         let node = self.machines.len();
         if node < MAX_NODES {
             self.env.count("joins");
             self.note_fault(Duration::ZERO, Victims::None);
             // A cluster of two has no copy to spare until the third node has caught up.
-            self.recovery.lacks_a_copy |= self.members.len() == 2;
+            if self.members.len() == 2 {
+                self.recovery.all_copies_since = None;
+            }
             let machine = self.new_machine(false);
             self.machines.push(machine);
             self.members.push(node);
@@ -99,9 +89,9 @@ impl World {
     pub(super) fn remove_member(&mut self, node: NodeIndex) {
         if self.can_lose(node) {
             self.env.count("removals");
-            self.restart(node, RestartCause::Removal);
+            self.lose(node, RestartCause::Removal);
             self.members.retain(|&member| member != node);
-            self.recovery.lacks_a_copy = true;
+            self.losses.fewest_members = self.losses.fewest_members.min(self.members.len());
         }
     }
 
@@ -112,8 +102,7 @@ impl World {
             if self.brokers[asked].control.topology().member_named(&name).is_none() {
                 return self.after_removal(node);
             }
-            self.brokers[asked].control.operate(leveret_core::control::Operation::Remove(name), 0);
-            self.run_control(asked);
+            self.operate(asked, Operation::Remove(name));
         }
         self.after(ASK_AGAIN, WorldStep::Remove(node));
     }
@@ -125,6 +114,28 @@ impl World {
             self.start(node, RestartCause::Removal);
             self.after(LEFT_RUNNING, WorldStep::Retire(node));
         }
+    }
+
+    pub(super) fn drain_node(&mut self, node: NodeIndex, lasts: Duration) {
+        if let Some(asked) = self.any_open_node() {
+            self.env.count("drains");
+            self.note_fault(lasts, Victims::One(node));
+            self.operate(asked, Operation::Drain { name: name_of(node), is_draining: true });
+        }
+    }
+
+    /// An operator asks again for as long as any node is seen to be draining.
+    pub(super) fn end_drains(&mut self) {
+        let Some(asked) = self.any_open_node() else { return };
+        let topology = Arc::clone(self.brokers[asked].control.topology());
+        for member in topology.members().filter(|member| member.is_draining) {
+            self.operate(asked, Operation::Drain { name: member.name.clone(), is_draining: false });
+        }
+    }
+
+    fn operate(&mut self, node: NodeIndex, operation: Operation) {
+        self.brokers[node].control.operate(operation, 0);
+        self.feed_control(node);
     }
 
     pub(super) fn retire(&mut self, node: NodeIndex) {

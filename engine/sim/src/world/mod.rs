@@ -7,13 +7,16 @@
 mod agreement;
 mod broker;
 mod control;
+mod durability;
 mod faults;
+mod losses;
 mod machine;
 mod members;
 mod network;
 mod operator;
 mod outages;
 mod recovery;
+mod replicas;
 mod restart;
 mod schedule;
 mod socket;
@@ -26,9 +29,11 @@ use leveret_core::{LeakCheck, Shard};
 
 use self::agreement::Agreement;
 use self::broker::Brokers;
+use self::losses::Losses;
 use self::machine::Machine;
 use self::network::Network;
 use self::recovery::Recovery;
+use self::replicas::Replicas;
 use self::schedule::{ProcessStep, StepQueue, WorldStep};
 use crate::client::{Behaviour, SimClient};
 use crate::history::{NEVER, NodeIndex};
@@ -54,6 +59,8 @@ struct World {
     network: Network,
     agreement: Agreement,
     recovery: Recovery,
+    losses: Losses,
+    replicas: Replicas,
     /// How many more things the clients may do. Faults stop when this reaches zero.
     actions_left: u32,
     /// When a socket last carried more than heartbeats.
@@ -74,6 +81,8 @@ pub fn run(env: Env) -> Env {
         network: Network::default(),
         agreement: Agreement::default(),
         recovery: Recovery::default(),
+        losses: Losses::new(env.plan.nodes),
+        replicas: Replicas::default(),
         actions_left: env.plan.actions,
         last_traffic: env.now,
         last_disk_use: env.now,
@@ -183,6 +192,9 @@ impl World {
             let limit = self.env.now + QUIET * 20;
             while has_sockets(self) && self.step_by(limit) {}
             self.wait_for_quiet();
+            self.assert_caught_up();
+            let silence = self.env.now.since(self.network.last_packet());
+            assert!(silence >= BRIEFLY * 2, "idle shards still send each other more than beats");
         } else {
             while self.step_by(NEVER) {}
         }
@@ -199,7 +211,7 @@ impl World {
             assert_eq!(leaks, LeakCheck::default(), "something has leaked on node {node}");
             let memory: u64 = broker.shards().map(|shard| shard.store().usage().memory_bytes).sum();
             assert_eq!(memory, 0, "the stores hold memory and no messages");
-            if !self.env.plan.has(Feature::BitFlips) {
+            if !self.env.plan.has(Feature::BitFlips) && !self.losses.has_hit(node) {
                 let (used, most) = (self.machines[node].disk.used(), self.env.plan.disk_capacity / 16);
                 assert!(used <= most, "{used} bytes of disk hold no messages");
             }

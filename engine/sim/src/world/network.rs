@@ -67,6 +67,8 @@ pub struct Network {
     last_stream: StreamId,
     /// When an end of a stream was last closed.
     last_break: Time,
+    /// When a shard last sent more than a beat.
+    last_packet: Time,
     /// Until when nothing gets from the first node to the second.
     cuts: BTreeMap<(NodeIndex, NodeIndex), Time>,
 }
@@ -83,6 +85,10 @@ impl Network {
 
     pub fn last_break(&self) -> Time {
         self.last_break
+    }
+
+    pub fn last_packet(&self) -> Time {
+        self.last_packet
     }
 
     fn cut_until(&self, from: NodeIndex, to: NodeIndex) -> Time {
@@ -169,6 +175,9 @@ impl World {
         let Some(dialler) = self.network.sockets.get(&end.far()) else { return };
         let (remote, now) = (address_of(dialler.node), self.now(node).time);
         let owner = match dialler.link {
+            Some((LinkOwner::Shard(_), _)) if self.brokers[node].cores.is_empty() => {
+                return self.end_stream(end.far());
+            }
             Some((LinkOwner::Shard(_), _)) => LinkOwner::Shard(self.any_shard(node)),
             _ => LinkOwner::Control,
         };
@@ -206,6 +215,9 @@ impl World {
         // An owner may be waiting for room to send more.
         if count > leveret_wire::frame::HEARTBEAT.len() {
             self.feed_links(node, owner);
+            if owner != LinkOwner::Control {
+                self.network.last_packet = self.env.now;
+            }
         }
         self.send_to(end.far());
     }

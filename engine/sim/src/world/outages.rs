@@ -13,7 +13,7 @@ use crate::plan::Feature::{self, *};
 #[rustfmt::skip]
 const FAULTS: &[Feature] = &[
     Partitions, Partitions, OneWayPartitions, PartialPartitions, BrokenLinks, SlowLinks, Pauses, HungDisks,
-    NodeCrashes, NodeCrashes, Blackouts, ClockSteps, Wipes, Joins, Removals,
+    NodeCrashes, NodeCrashes, Blackouts, ClockSteps, Wipes, Damage, Rollbacks, Rollbacks, Joins, Removals, Drains, Handovers,
 ];
 /// The engine's clock takes a shorter gap for running time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -43,7 +43,7 @@ impl World {
     pub(super) fn note_fault(&mut self, lasts: Duration, victims: Victims) {
         let can_spare = match victims {
             Victims::One(_) if self.env.history.outages.victims(self.env.now) == victims => true,
-            Victims::One(_) => self.members.len() > 2 && !self.recovery.lacks_a_copy,
+            Victims::One(_) => self.members.len() > 2 && self.recovery.all_copies_since.is_some(),
             Victims::None | Victims::Several => true,
         };
         let victims = if can_spare { victims } else { Victims::Several };
@@ -59,7 +59,8 @@ impl World {
         let Some(fault) = self.env.rng.choice(Vec::from_iter(faults)) else { return };
         let (mut nodes, lasts) = (self.members.clone(), self.draw_length());
         self.env.rng.shuffle(&mut nodes);
-        if let Some(victim) = self.sole_victim() {
+        let leader = self.replicas.newest_leader.filter(|_| self.env.one_in(3));
+        if let Some(victim) = self.sole_victim().or(leader) {
             let Some(place) = nodes.iter().position(|&node| node == victim) else { return };
             nodes.swap(0, place);
         }
@@ -108,6 +109,10 @@ impl World {
                 self.env.count("clock steps");
             }
             Wipes => self.wipe(node),
+            Damage => self.damage(node),
+            Rollbacks => self.roll_back(node),
+            Drains => self.drain_node(node, lasts),
+            Handovers => self.move_leaders(node),
             Joins => self.add_member(),
             Removals => self.remove_member(node),
             _ => unreachable!("{fault:?} is not a cluster's fault"),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::control::{ClusterSettings, Control};
-use leveret_core::store::{self, Store, StoreError};
+use leveret_core::control::{self, ClusterSettings, Control, Recovered};
+use leveret_core::store::{self, StoreError};
 use leveret_core::topology::{Topology, TopologyRecord};
 
 use super::broker::SimBroker;
@@ -26,8 +26,12 @@ impl World {
         let machine = self.new_machine(true);
         self.machines.push(machine);
         self.members.push(0);
-        let (topology, stores) = self.recover(0).expect("an empty disk is in order");
-        self.launch(0, topology, stores);
+        self.start_afresh(0);
+    }
+
+    pub(super) fn start_afresh(&mut self, node: NodeIndex) {
+        let (topology, recovered) = self.recover(node).expect("an empty disk is in order");
+        self.launch(node, topology, recovered);
     }
 
     pub(super) fn new_machine(&mut self, holds_data: bool) -> Machine {
@@ -64,6 +68,7 @@ impl World {
     /// Returns how many clients were connected.
     pub(super) fn end_process(&mut self, node: NodeIndex) -> usize {
         let broker = self.brokers.take(node);
+        self.replicas.forget_run(node);
         let held = broker.pause.into_iter().flat_map(|pause| pause.held);
         // A commit that was under way is made whole or not at all.
         for step in held.chain(self.schedule.take_steps_of(node)) {
@@ -82,12 +87,17 @@ impl World {
     fn restart_member(&mut self, stop: NodeStop, clients: usize) {
         let NodeStop { node, cause, .. } = stop;
         let silently = cause == RestartCause::PowerCut
-            || cause != RestartCause::CleanStop && self.env.tries(PowerLoss, 2);
+            || !matches!(cause, RestartCause::CleanStop | RestartCause::Damage)
+                && self.env.tries(PowerLoss, 2);
         self.drop_streams(node, None, silently);
         if cause == RestartCause::Wipe {
             self.machines[node] = self.new_machine(false);
         }
-        let away = self.draw_length();
+        let away = if stop.cause == RestartCause::Damage && self.env.rng.bool() {
+            Duration::ZERO
+        } else {
+            self.draw_length()
+        };
         if silently {
             self.cut(&[node], &Vec::from_iter(0..MAX_NODES), away);
         }
@@ -106,7 +116,7 @@ impl World {
     pub(super) fn start(&mut self, node: NodeIndex, mut cause: RestartCause) -> RestartCause {
         let disk = self.machines[node].disk.clone();
         self.env.trace.data(&disk);
-        let (topology, stores) = loop {
+        let (topology, recovered) = loop {
             if cause == RestartCause::PowerCut || self.env.tries(PowerLoss, 2) {
                 disk.lose_power()
             } else {
@@ -134,10 +144,15 @@ impl World {
             }
         };
         self.env.count(if cause == RestartCause::CleanStop { "clean stops" } else { "unclean stops" });
+        if recovered.is_none() {
+            self.note_rejoining(node);
+            cause = RestartCause::Damage;
+        }
+        self.losses.note_start(node, self.env.now);
         if let Some(stop) = self.env.history.outages.stops.iter_mut().rfind(|stop| stop.node == node) {
             stop.cause = cause;
         }
-        self.launch(node, topology, stores);
+        self.launch(node, topology, recovered);
         self.after(Duration::from_secs(1), WorldStep::MakeRoom(node));
         cause
     }
@@ -152,8 +167,10 @@ impl World {
         self.env.count("repairs");
     }
 
-    /// Starts from what the disk holds, with a new number of shards each time.
-    pub(super) fn recover(&mut self, node: NodeIndex) -> Result<(Topology, Vec<Store>), StoreError> {
+    /// Starts from what the disk holds, with a new number of shards each time. A node that must rejoin its cluster gets no
+    /// stores.
+    fn recover(&mut self, node: NodeIndex) -> Result<(Topology, Option<Recovered>), StoreError> {
+        let is_clustered = self.is_clustered();
         let (machine, env) = (&self.machines[node], &mut self.env);
         let shards =
             if env.plan.is_cluster() { pick(&mut env.rng, &[1, 1, 2, 2, 3]) } else { env.rng.usize(1..=4) };
@@ -162,19 +179,21 @@ impl World {
             topology.queues().map(|queue| (queue.address.id, queue.address.shard)).collect();
         queues.sort_unstable();
         env.trace(format_args!("node {node} starts {shards} shards, with {queues:?}"));
-        let stores = store::recover(
-            &machine.disk,
-            &|id| topology.queue_status(id),
-            shards,
-            env.plan.store,
-            env.rng.u64(..),
-        )?;
-        self.machines[node].batches = store::lifetime_batches(&self.machines[node].disk)?;
-        Ok((topology, stores))
+        let (disk, settings, salt) = (&machine.disk, env.plan.store, env.rng.u64(..));
+        let recovered = if !is_clustered {
+            let stores = store::recover(disk, &|id| topology.queue_status(id), shards, settings, salt)?;
+            Some(Recovered { stores, batches: 0 })
+        } else if machine.has_lost_topology {
+            None
+        } else {
+            control::open_store(disk, &topology, &machine.replica_records(), shards, settings, salt)?
+        };
+        Ok((topology, recovered))
     }
 
-    pub(super) fn launch(&mut self, node: NodeIndex, topology: Topology, stores: Vec<Store>) {
+    fn launch(&mut self, node: NodeIndex, topology: Topology, recovered: Option<Recovered>) {
         let (topology, seed) = (Arc::new(topology), self.env.rng.u64(..));
+        let Recovered { stores, batches } = recovered.unwrap_or(Recovered { stores: Vec::new(), batches: 0 });
         let control = if self.is_clustered() {
             self.machines[node].clock.restart(self.env.now);
             let settings = ClusterSettings {
@@ -182,20 +201,15 @@ impl World {
                 address: address_of(node),
                 peers: self.members.iter().copied().map(address_of).collect(),
                 holds_data: self.machines[node].holds_data,
-                batches: self.machines[node].batches,
+                batches,
                 seed: std::array::from_fn(|_| self.env.rng.u8(..)),
             };
-            let replica = self.machines[node].records().filter_map(|record| match record {
-                TopologyRecord::Replica(record) => Some(record),
-                _ => None,
-            });
-            Control::in_cluster(
-                Arc::clone(&topology),
-                stores.len(),
-                settings,
-                replica.collect(),
-                self.now(node),
-            )
+            let (topology, records, now) =
+                (Arc::clone(&topology), self.machines[node].replica_records(), self.now(node));
+            match stores.len() {
+                0 => Control::rejoining(topology, settings, records, now),
+                shards => Control::in_cluster(topology, shards, settings, records, now),
+            }
         } else {
             Control::new(Arc::clone(&topology), stores.len())
         };

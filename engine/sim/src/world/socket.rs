@@ -200,6 +200,7 @@ impl World {
         if !socket.broken && socket.client.receive(&bytes, earliest, &mut self.env) {
             self.last_traffic = self.env.now;
         }
+        self.check_durability();
         self.env.trace.data(&bytes);
         self.feed(node, id.shard()).handle_written(id, bytes.len(), now);
         self.look(node, id);

@@ -16,6 +16,8 @@
 //! | `env`, `links` | What the queues of a shard share; which nodes are within reach |
 //! | `packet`, `summary` | What nodes send; what a group stores beside its lanes |
 
+#[cfg(feature = "checks")]
+mod checks;
 mod env;
 mod leader;
 mod links;
@@ -31,6 +33,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "checks")]
+pub use self::checks::{ReplicaContents, ReplicaState};
 use self::env::{Env, Shared};
 use self::leader::MAX_TRANSFERS;
 use self::links::{Epoch, Status};

@@ -78,6 +78,9 @@ impl ClientChannel {
                 self.hold_within_prefetch(consumer, env);
             }
         }
+        if env.plan.queues[delivery.queue].is_replicated {
+            env.history.just_committed.push((delivery.message, delivery.queue));
+        }
         env.history.deliveries.push(delivery);
         env.count("deliveries");
     }

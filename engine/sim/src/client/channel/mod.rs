@@ -345,5 +345,9 @@ fn record_status(id: MessageIndex, status: PublishStatus, env: &mut Env) {
         let refusable = publish.targets.iter().any(|queue| env.plan.queues[queue].refuses());
         assert!(refusable && !publish.is_delayed(), "message {id} was nacked");
     }
+    if matches!(status, PublishStatus::Confirmed(_)) && !publish.returned {
+        let replicated = publish.promised.iter().filter(|&queue| env.plan.queues[queue].is_replicated);
+        env.history.just_committed.extend(replicated.map(|queue| (id, queue)));
+    }
     env.count(if status == PublishStatus::Nacked { "nacked publishes" } else { "confirms" });
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::transfer::Transfer;
-use crate::budget::portion_of;
+use crate::budget::{Budget, portion_of};
 use crate::cluster::codec::Violation;
 use crate::cluster::replicated::env::Env;
 use crate::cluster::replicated::member::Group;
@@ -167,8 +167,12 @@ impl Followers {
     }
 }
 
+pub(in crate::cluster::replicated) fn tail_allowance(budget: &Budget) -> usize {
+    budget.ceiling(TAIL_PARTS).min(MAX_TAIL_BYTES)
+}
+
 /// Only applied entries count, since the stand-ins' windows bound the others.
 fn is_tail_too_long(group: &Group, env: &Env) -> bool {
-    let allowance = env.cx.shard.budget.ceiling(TAIL_PARTS).min(MAX_TAIL_BYTES);
+    let allowance = tail_allowance(&env.cx.shard.budget);
     group.tail().bytes_through(group.applied()) > portion_of(allowance.saturating_sub(env.shared.usage.tails))
 }

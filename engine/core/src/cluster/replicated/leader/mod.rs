@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use self::followers::Followers;
 pub(super) use self::followers::MAX_TRANSFERS;
+#[cfg(feature = "checks")]
+pub(super) use self::followers::tail_allowance;
 pub(super) use self::service::Service;
 pub(super) use self::session::Session;
 use super::env::Env;

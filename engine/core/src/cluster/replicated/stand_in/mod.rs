@@ -29,7 +29,7 @@ use crate::types::{ChannelId, NodeId, QueueId, RecordIter, Time};
 /// How often it asks again for a leader, or for an attachment.
 const RETRY: Duration = Duration::from_millis(250);
 /// In the budget's parts. A queue's window is a portion of what its shard's other stand-ins leave of this.
-const ALLOWANCE: usize = 4;
+pub(super) const ALLOWANCE: usize = 4;
 const MIN_WINDOW: usize = 4 << 10;
 const MAX_WINDOW: usize = 4 << 20;
 
