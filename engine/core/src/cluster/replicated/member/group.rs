@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raft::eraftpb::{Message, MessageType, Snapshot};
+use raft::eraftpb::{EntryType, Message, MessageType, Snapshot};
 use raft::{INVALID_ID, Progress, ProgressState, RawNode, Ready, SnapshotStatus, StateRole};
 
 use super::tail::{Tail, role_change_of, summary_of, to_entry};
@@ -218,7 +218,7 @@ impl Group {
         for entry in committed {
             env.cx.store.apply_entries(queue, entry.index);
             self.applied = entry.index;
-            if entry.entry_type != raft::eraftpb::EntryType::EntryNormal
+            if entry.entry_type != EntryType::EntryNormal
                 && let Some(change) = role_change_of(&entry.data)
                 && self.node.apply_conf_change(&consensus::conf_change(change)).is_ok()
             {
@@ -246,11 +246,19 @@ impl Group {
 impl Group {
     /// The entry must be the next of the store's proposals.
     pub fn propose(&mut self, data: Bytes) {
-        let (index, from) = (self.last_index() + 1, self.node.raft.id);
-        let entries = vec![to_entry(0, 0, data)].into();
-        let proposal = Message { msg_type: MessageType::MsgPropose, from, entries, ..Message::default() };
-        let outcome = self.node.raft.step(proposal);
-        assert!(outcome.is_ok() && self.last_index() == index, "a serving leader's proposals are taken");
+        let (index, raft) = (self.last_index() + 1, &mut self.node.raft);
+        let entry = to_entry(0, 0, data);
+        assert!(
+            raft.state == StateRole::Leader && raft.lead_transferee.is_none(),
+            "only a serving leader proposes"
+        );
+        // This does what a `MsgPropose` would, except that that insists on `protobuf` in a change of roles.
+        if entry.entry_type != EntryType::EntryNormal {
+            assert!(!raft.has_pending_conf(), "roles change one at a time");
+            raft.pending_conf_index = index;
+        }
+        assert!(raft.append_entry(&mut [entry]), "uncommitted entries have no limit");
+        raft.bcast_append();
     }
 
     pub fn is_changing_roles(&self) -> bool {

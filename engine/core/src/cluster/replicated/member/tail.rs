@@ -41,7 +41,7 @@ pub(super) fn role_change_of(data: &[u8]) -> Option<RoleChange> {
     summary_of(data)?.change
 }
 
-/// `raft` looks only at the type of an entry that changes roles, so its data need not be `protobuf`.
+/// Once an entry that changes roles is in the log, `raft` looks only at its type, so its data need not be `protobuf`.
 pub(super) fn to_entry(index: u64, term: u64, data: Bytes) -> Entry {
     let entry_type =
         if role_change_of(&data).is_some() { EntryType::EntryConfChange } else { EntryType::EntryNormal };
