@@ -28,6 +28,7 @@ mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+mod replicas;
 mod trail;
 mod users;
 mod vhosts;
@@ -80,6 +81,7 @@ fn management_routes() -> Router {
         .merge(permissions::routes())
         .merge(policies::routes())
         .merge(queues::routes())
+        .merge(replicas::routes())
         .merge(users::routes())
         .merge(vhosts::routes())
         .fallback(async || ApiError::missing())

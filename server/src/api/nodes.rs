@@ -84,7 +84,7 @@ impl Question for Describe {
 /// The node with this name, if the caller is a monitor.
 fn find(caller: &Caller, name: &str, headers: &HeaderMap) -> Result<NodeId> {
     caller.require_monitor()?;
-    let named = caller.view.nodes().into_iter().find(|&node| caller.view.name_of(node) == name);
+    let named = caller.view.node_named(name);
     let alias = || is_alias(name, &caller.node.name, headers).then(|| caller.view.local());
     named.or_else(alias).ok_or_else(ApiError::missing)
 }
@@ -127,7 +127,7 @@ fn describe(node: &Node, shards: &[ShardReport]) -> Value {
         "proc_total": max_threads(),
     });
     let neutral = json!({
-        "being_drained": false,
+        "being_drained": node.engine.control().topology().is_draining(),
         "partitions": [],
         "cluster_links": [],
         "applications": [],

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::figures::{self, Details};
 use super::listing::{ListQuery, LongList, Object, Row, Rows, Selection, boxed};
-use super::view::{Placed, Queues, View};
+use super::view::{Group, Placed, Queues, View, host};
 use super::{ApiError, Body, Caller, Result, connections, consumers};
 use crate::audit::audit;
 use crate::definitions::write;
@@ -45,13 +45,14 @@ const ALWAYS_ZERO: [&str; 9] = [
 ];
 
 /// Columns that the topology holds, so that sorting by one needs nothing from the shards.
-const DEFINED: [&str; 10] =
-    ["name", "vhost", "type", "durable", "auto_delete", "exclusive", "arguments", "policy", "node", "state"];
+const DEFINED: [&str; 8] =
+    ["name", "vhost", "type", "durable", "auto_delete", "exclusive", "arguments", "policy"];
 
 struct QueueRow<'a> {
     view: &'a View,
     queue: &'a QueueDef,
-    /// None if the queue's node is silent, and for a moment while its shard has yet to hear of the queue.
+    group: Option<Group>,
+    /// None if the queue's node is silent or it has no leader, and for a moment while its shard has yet to hear of the queue.
     report: Option<QueueReport>,
     /// Whether to leave out all figures but the numbers of messages.
     brief: bool,
@@ -61,7 +62,9 @@ struct QueueRow<'a> {
 impl Row for QueueRow<'_> {
     fn write(&self, object: &mut Object) {
         let Self { view, queue, .. } = *self;
-        let (node, is_down) = (view.name_of(queue.home), view.is_silent(queue.home) && self.report.is_none());
+        let host = host(queue, self.group.as_ref());
+        let node = view.name_of(host.unwrap_or(queue.home));
+        let is_down = host.is_none_or(|host| view.is_silent(host)) && self.report.is_none();
         object.put("name", &queue.name);
         object.put("vhost", &queue.vhost);
         object.put("type", queue.kind.name());
@@ -90,17 +93,21 @@ impl Row for QueueRow<'_> {
         if lost > 0 {
             object.put("messages_lost", lost);
         }
-        let own_shard = queue.is_local.then_some(queue.address.shard);
+        let own_shard = (host == Some(view.local())).then_some(queue.address.shard);
         object.put("shard", self.report.as_ref().map(|report| report.shard).or(own_shard));
         match queue.settings.delivery_limit {
             Some(limit) => object.put("delivery_limit", limit),
             None if queue.kind == QueueKind::Quorum => object.put("delivery_limit", "unlimited"),
             None => {}
         }
-        if queue.kind == QueueKind::Quorum {
+        if let Some(group) = &self.group {
+            object.put("leader", host.map(|_| node));
+            object.put_with("members", || view.names_of(group.members()));
+            object.put_with("online", || view.names_of(group.online_voters()));
+        } else if queue.kind == QueueKind::Quorum && queue.replicas.is_none() {
             object.put("leader", node);
             object.put("members", [node]);
-            object.put("online", Some(node).filter(|_| !is_down).as_slice());
+            object.put("online", [node]);
         }
         if let Some(report) = &self.report {
             object.put("messages", report.ready + report.unacked + report.waiting);
@@ -153,8 +160,14 @@ impl QueueList {
         query.long_list(caller, Self { vhost, bottleneck, brief }).await
     }
 
-    fn row<'a>(&self, caller: &'a Caller, queue: &'a QueueDef, report: Option<QueueReport>) -> QueueRow<'a> {
-        QueueRow { view: &caller.view, queue, report, brief: self.brief, more: Value::Null }
+    fn row<'a>(
+        &self,
+        caller: &'a Caller,
+        queue: &'a QueueDef,
+        group: Option<Group>,
+        report: Option<QueueReport>,
+    ) -> QueueRow<'a> {
+        QueueRow { view: &caller.view, queue, group, report, brief: self.brief, more: Value::Null }
     }
 
     fn has_wanted_bottleneck(&self, report: &QueueReport) -> bool {
@@ -177,33 +190,47 @@ impl LongList for QueueList {
         caller.view.note_absent_nodes().await;
         if self.bottleneck.is_none() && selection.sort_column().is_none_or(|name| DEFINED.contains(&name)) {
             for queue in vhosts.iter().flat_map(|vhost| vhost.queues()) {
-                selection.offer(&self.row(caller, queue, None), queue.clone());
+                selection.offer(&self.row(caller, queue, None, None), queue.clone());
             }
             return Ok(());
         }
+        let queues: Vec<_> = vhosts
+            .iter()
+            .flat_map(|vhost| vhost.queues())
+            .filter(|_| caller.topology.cluster_id().is_some())
+            .cloned()
+            .collect();
+        let mut groups = caller.view.groups_of(&queues).await?;
         let mut heard = BTreeSet::new();
         let offer = |Placed { node, item: report }: Placed<QueueReport>| {
             heard.insert(node);
+            // Only the first report of a replicated queue finds its group, since two nodes may report it in a failover.
+            let group = groups.remove(&report.id);
             if vhosts.binary_search_by_key(&&report.vhost, |vhost| vhost.name()).is_ok()
                 && self.has_wanted_bottleneck(&report)
                 && let Some(queue) = caller.topology.queue(report.id)
+                && queue.replicas.is_some() == group.is_some()
             {
-                selection.offer(&self.row(caller, queue, Some(report)), queue.clone());
+                selection.offer(&self.row(caller, queue, group, Some(report)), queue.clone());
             }
         };
         caller.view.survey(Queues, offer).await?;
-        let unheard = |node: &_| caller.view.is_silent(*node) && !heard.contains(node);
-        for node in caller.view.nodes().into_iter().filter(unheard).filter(|_| self.bottleneck.is_none()) {
-            for queue in vhosts.iter().flat_map(|vhost| vhost.queues()).filter(|queue| queue.home == node) {
-                selection.offer(&self.row(caller, queue, None), queue.clone());
+        for queue in queues.iter().filter(|_| self.bottleneck.is_none()) {
+            let group = groups.remove(&queue.address.id);
+            let is_unheard = caller.view.is_silent(queue.home) && !heard.contains(&queue.home);
+            if group.is_some() || queue.replicas.is_none() && is_unheard {
+                selection.offer(&self.row(caller, queue, group, None), queue.clone());
             }
         }
         Ok(())
     }
 
     async fn rows<'a>(&'a self, caller: &'a Caller, queues: &'a [Self::Key]) -> Result<Rows<'a>> {
-        let mut reports = caller.view.queue_reports(queues).await?;
-        Ok(boxed(queues.iter().map(|queue| self.row(caller, queue, reports.remove(&queue.address.id)))))
+        let mut groups = caller.view.groups_of(queues).await?;
+        let mut reports = caller.view.queue_reports(queues, &groups).await?;
+        Ok(boxed(queues.iter().map(|queue| {
+            self.row(caller, queue, groups.remove(&queue.address.id), reports.remove(&queue.address.id))
+        })))
     }
 }
 
@@ -216,15 +243,18 @@ async fn in_vhost(caller: Caller, query: ListQuery, Path(vhost): Path<String>) -
     QueueList::answer(caller, query, Some(vhost)).await
 }
 
-/// A queue can be shown, or deleted, even if its node is silent.
-async fn report_if_any(caller: &Caller, queue: &Arc<QueueDef>) -> Result<Option<QueueReport>> {
-    Ok(caller.view.queue_reports(std::slice::from_ref(queue)).await?.into_values().next())
+/// A queue can be shown, or deleted, even if its node is silent or it has no leader.
+async fn look_up(caller: &Caller, queue: &Arc<QueueDef>) -> Result<(Option<Group>, Option<QueueReport>)> {
+    let queues = std::slice::from_ref(queue);
+    let groups = caller.view.groups_of(queues).await?;
+    let reports = caller.view.queue_reports(queues, &groups).await?;
+    Ok((groups.into_values().next(), reports.into_values().next()))
 }
 
 async fn one(caller: Caller, query: ListQuery, Path((vhost, name)): Path<(String, String)>) -> Result {
     let queue = caller.vhost(&vhost)?.queue(&name).ok_or_else(ApiError::missing)?;
-    let report = report_if_any(&caller, queue).await?;
-    let consumers = caller.view.consumers_of(queue).await?;
+    let (group, report) = look_up(&caller, queue).await?;
+    let consumers = caller.view.consumers_of(queue, group.as_ref()).await?;
     let active = consumers.iter().find(|consumer| consumer.state == ConsumerState::Active);
     let mut more = json!({
         "consumer_details": consumers::describe(&caller, &consumers).await?,
@@ -238,7 +268,7 @@ async fn one(caller: Caller, query: ListQuery, Path((vhost, name)): Path<(String
     {
         more["owner_pid_details"] = connections::details(&owner);
     }
-    query.one(&QueueRow { view: &caller.view, queue, report, brief: false, more })
+    query.one(&QueueRow { view: &caller.view, queue, group, report, brief: false, more })
 }
 
 async fn declare(
@@ -256,6 +286,8 @@ async fn declare(
         ..QueueDeclare::default()
     };
     body.allow("exclusive", false);
+    // A broker that is alone only warns of another name, since tools fill in that of the RabbitMQ that it replaced.
+    let node = if caller.topology.cluster_id().is_some() { body.text("node")? } else { None };
     body.allow("node", &*caller.node.name);
     // Only the argument or the vhost's default chooses the type, as in RabbitMQ.
     let default_type = &caller.vhost(&vhost)?.info().default_queue_type;
@@ -267,7 +299,12 @@ async fn declare(
             caller.actor().note_recorded();
             Ok(StatusCode::NO_CONTENT)
         }
-        Declared::New(change) => caller.change([change]).await.map(|_| StatusCode::CREATED),
+        Declared::New(mut change) => {
+            if let (Change::DeclareQueue { queue, .. }, Some(node)) = (&mut change, node) {
+                queue.home = Some(caller.running_node(node).await?);
+            }
+            caller.change([change]).await.map(|_| StatusCode::CREATED)
+        }
     }
 }
 
@@ -280,7 +317,7 @@ async fn remove(
     let session = caller.session(&vhost)?;
     let queue = session.find_queue(&caller.topology, &name, Right::Configure)?;
     let (if_empty, if_unused) = (query.flag("if-empty"), query.flag("if-unused"));
-    let report = report_if_any(&caller, queue).await?;
+    let (_, report) = look_up(&caller, queue).await?;
     let messages = report.map(|report| report.ready + report.unacked + report.waiting);
     let record = || audit!(caller.actor(), "queue deleted", vhost, queue = name, messages);
     if if_empty || if_unused {

@@ -60,10 +60,10 @@ struct UnackedRow {
 pub async fn detail(caller: Caller, query: ListQuery) -> Result<Json<Detail>, ApiError> {
     let queue = find(&caller, &query)?;
     let detail = caller.view.queue_detail(queue).await?.ok_or_else(ApiError::missing)?;
-    let channels = channels_of(&caller, queue.home, &detail.windows).await?;
+    let channels = channels_of(&caller, detail.node, &detail.windows).await?;
     let holders: Vec<_> = (detail.windows.iter())
         .map(|window| {
-            let place = place_of(window, queue.home);
+            let place = place_of(window, detail.node);
             HolderRow::new(window, place, channels.get(&place).map(|report| &report.item), &caller)
         })
         .collect();
@@ -76,7 +76,7 @@ pub async fn detail(caller: Caller, query: ListQuery) -> Result<Json<Detail>, Ap
         })
         .collect();
 
-    let alarms = caller.view.ask(queue.home, Alarms).await?;
+    let alarms = caller.view.ask(detail.node, Alarms).await?;
     let report = &detail.queue;
     let queue = json!({
         "vhost": queue.vhost,
@@ -86,7 +86,7 @@ pub async fn detail(caller: Caller, query: ListQuery) -> Result<Json<Detail>, Ap
         "exclusive": queue.owner.is_some(),
         "messages_lost": report.lost,
         "alarms": alarms,
-        "node": caller.view.name_of(queue.home),
+        "node": caller.view.name_of(detail.node),
         "shard": report.shard,
         "messages_ready": report.ready,
         "messages_unacknowledged": report.unacked,

@@ -83,7 +83,7 @@ async fn replay(
 ) -> Result<Json<ReplayProgress>, ApiError> {
     // Whatever can be refused is refused before a letter is taken, since putting one back is not free.
     let (session, topology) = (caller.session(&vhost)?, &caller.topology);
-    let home = session.find_queue(topology, &queue, Right::Read)?.home;
+    let def = session.find_queue(topology, &queue, Right::Read)?;
     Route::default().resolve(topology, &session, b"", queue.as_bytes(), &Properties::default())?;
     let options = match &Bytes::from_request(request, &()).await?[..] {
         [] => ReplayOptions::default(),
@@ -97,6 +97,7 @@ async fn replay(
         return Err(ClientError::Blocked("a memory or disk alarm is on".into()).into());
     }
 
+    let home = caller.view.host_of(def).await?;
     let (vhost, to) = (&*session.vhost, options.to.clone());
     let at_home =
         ReplayAtHome { user: caller.user.clone(), vhost: vhost.into(), queue: queue.clone(), options };
@@ -111,7 +112,7 @@ async fn replay(
     Ok(Json(replayed?))
 }
 
-/// A replay runs on its queue's node, where it can read letters in place and take turns with others that do.
+/// A replay runs on the node that has or leads its queue, where it can read letters in place and take turns with others that do.
 #[derive(Deserialize, Serialize)]
 pub struct ReplayAtHome {
     user: Name,

@@ -1,5 +1,6 @@
 //! What makes several nodes one broker. A node outside a cluster uses none of it.
 
+pub mod balance;
 mod codec;
 pub(crate) mod consensus;
 pub mod peer;

@@ -16,5 +16,5 @@ pub use queue::{
     ConsumerReport, ConsumerState, HeldMessage, MessagePreview, Peek, PeekedMessage, QueueDetail,
     QueueReport, UnackedMessage, Window,
 };
-pub use replica::{ReplicaReport, ReplicationTotals};
+pub use replica::{LogEnd, ReplicaReport, ReplicationTotals};
 pub use shard::{ChannelTotals, QueueTotals, ShardReport};

@@ -17,8 +17,18 @@ pub struct ReplicaReport {
     pub online: Vec<NodeId>,
     /// The last entry that this node's replica has applied, even if that is a copy from an earlier id. 0 without one.
     pub applied: u64,
+    /// How far that replica's log goes. `None` if it is empty.
+    pub log_end: Option<LogEnd>,
     /// On the leader, how many committed entries each other member lacks.
     pub lag: Vec<(NodeId, u64)>,
+}
+
+/// Of two replicas of a queue, the one for which this is greater has more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub generation: u32,
+    pub term: u64,
+    pub index: u64,
 }
 
 /// A reading of [`ReplicationStats`], or the sum of several.

@@ -150,13 +150,15 @@ impl Topology {
     ) {
         for queue in self.queues.clone().values() {
             let Some(mut replicas) = queue.replicas.as_deref().cloned() else { continue };
-            let has_survivor = replicas.wanted.iter().any(|&node| self.member(node).is_some());
+            // A queue that has been told to move may still have its messages where it was, which only its group knows.
+            let is_lost = replicas.founders == replicas.wanted
+                && matches!(replicas.wanted[..], [only] if self.member(only).is_none());
             if let Some((former, heir)) = successor {
                 replicas.wanted.iter_mut().filter(|node| **node == former).for_each(|node| *node = heir);
             }
             replicas.wanted.retain(|&node| self.member(node).is_some());
             self.fill(&mut replicas.wanted, replicas.size, &[]);
-            if !has_survivor {
+            if is_lost {
                 replicas.found_anew(replicas.wanted[0]);
             }
             self.set_replicas(queue, replicas, effects);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use leveret_core::Shard;
 use leveret_core::report::{
-    ChannelReport, ConnectionReport, ConsumerReport, Peek, QueueDetail, QueueReport, ShardReport,
+    ChannelReport, ConnectionReport, ConsumerReport, Peek, QueueDetail, QueueReport, ReplicaReport,
+    ShardReport,
 };
 use leveret_core::stats::{ExchangeCounts, Figure, VhostFigures};
 use leveret_core::topology::{Name, QueueAddress};
@@ -18,7 +19,7 @@ use super::Handle;
 #[error("the broker is stopping")]
 pub struct Stopped;
 
-/// How many exchanges or vhosts a shard is asked about at once, so that no answer holds up messages.
+/// How many exchanges, vhosts or replicas a shard is asked about at once, so that no answer holds up messages.
 const KEYS_PER_QUESTION: usize = 1024;
 
 /// Adds one page to a `T`, and returns where the next one starts.
@@ -68,6 +69,19 @@ impl Handle {
     ) -> Result<HashMap<QueueId, QueueReport>, Stopped> {
         let queues = queues.into_iter().map(|queue| (queue.shard, queue.id)).collect();
         self.look_up(queues, Shard::queue_report).await
+    }
+
+    /// Leaves out the queues that have gone or are not replicated.
+    pub async fn replica_reports(
+        &self,
+        queues: Vec<QueueAddress>,
+    ) -> Result<HashMap<QueueId, ReplicaReport>, Stopped> {
+        let mut reports = HashMap::new();
+        for queues in queues.chunks(KEYS_PER_QUESTION) {
+            let queues = queues.iter().map(|queue| (queue.shard, queue.id)).collect();
+            reports.extend(self.look_up(queues, |shard, id, _| shard.replica_report(id)).await?);
+        }
+        Ok(reports)
     }
 
     pub async fn queue_detail(&self, queue: QueueAddress) -> Result<Option<QueueDetail>, Stopped> {

@@ -54,13 +54,16 @@ impl View {
     pub async fn figures(&self) -> Result<NodeFigures, Stopped> {
         let mut sum =
             self.ask_all(Totals).await?.into_iter().fold(NodeFigures::default(), |sum, it| sum.plus(it.item));
-        sum.queues.queues += self.vhosts_of_silent_queues().count() as u64;
+        // A queue counts even if its node is silent or it has no leader, though its messages cannot.
+        sum.queues.queues = self.topology.vhosts().map(|vhost| vhost.queues().len() as u64).sum();
         Ok(sum)
     }
 
     pub async fn totals_by_vhost(&self) -> Result<HashMap<Name, QueueTotals>, Stopped> {
         let mut totals = sum(self.ask_all(TotalsByVhost).await?, QueueTotals::add);
-        self.vhosts_of_silent_queues().for_each(|vhost| totals.entry(vhost.clone()).or_default().queues += 1);
+        for vhost in self.topology.vhosts().filter(|vhost| vhost.queues().len() > 0) {
+            totals.entry(vhost.name().clone()).or_default().queues = vhost.queues().len() as u64;
+        }
         Ok(totals)
     }
 
@@ -75,14 +78,6 @@ impl View {
         keys: Vec<ExchangeKey>,
     ) -> Result<HashMap<usize, ExchangeCounts<Figure>>, Stopped> {
         Ok(sum(self.ask_all(OfExchanges(keys)).await?, ExchangeCounts::add))
-    }
-
-    /// One for each queue of a silent node. Such a queue still counts, though its messages cannot.
-    fn vhosts_of_silent_queues(&self) -> impl Iterator<Item = &Name> {
-        let silent = Vec::from_iter(self.silence.nodes().keys().copied());
-        let vhosts = self.topology.vhosts().take(if silent.is_empty() { 0 } else { usize::MAX });
-        let queues = vhosts.flat_map(|vhost| vhost.queues());
-        queues.filter(move |queue| silent.contains(&queue.home)).map(|queue| &queue.vhost)
     }
 }
 

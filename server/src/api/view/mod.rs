@@ -9,25 +9,27 @@
 
 mod clients;
 mod figures;
+mod groups;
 mod question;
 mod queues;
 mod survey;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::future::join_all;
 use leveret_core::topology::{Name, Topology};
-use leveret_core::types::NodeId;
+use leveret_core::types::{NodeId, Time};
 use leveret_engine::Stopped;
 use tokio::sync::OnceCell;
 
 pub use self::clients::ClientKey;
 pub use self::figures::{Alarms, NodeFigures};
+pub use self::groups::{Group, ReplicaReports, Stalled, host};
 pub use self::question::{Question, answer_other_nodes};
 pub use self::survey::{Channels, Connections, Consumers, Holders, Queues};
 use super::{Node, warnings};
@@ -53,6 +55,8 @@ pub enum Unanswered {
     Stopped(#[from] Stopped),
     #[error("node '{node}' did not answer: {reason}")]
     Silent { node: Name, reason: String },
+    #[error("{0} has no leader")]
+    Leaderless(String),
 }
 
 /// The nodes that have not answered in the course of one request.
@@ -60,6 +64,8 @@ pub enum Unanswered {
 pub struct Silence {
     nodes: Arc<Mutex<BTreeMap<NodeId, Unanswered>>>,
     has_absent: Arc<OnceCell<()>>,
+    /// When the request first waited for a queue to elect a leader.
+    first_wait: Arc<OnceLock<Time>>,
 }
 
 impl Silence {
@@ -90,6 +96,11 @@ impl View {
         Self { node, topology, silence }
     }
 
+    /// With the topology as it is now, for a request that has changed it.
+    pub fn refreshed(&self) -> Self {
+        Self { topology: self.node.engine.control().topology(), ..self.clone() }
+    }
+
     pub fn local(&self) -> NodeId {
         self.topology.local_node()
     }
@@ -108,6 +119,10 @@ impl View {
             Some(member) => &member.name,
             None => "a former member",
         }
+    }
+
+    pub fn node_named(&self, name: &str) -> Option<NodeId> {
+        self.nodes().into_iter().find(|&node| self.name_of(node) == name)
     }
 
     pub fn is_silent(&self, node: NodeId) -> bool {
@@ -156,7 +171,7 @@ impl View {
     ) -> Result<Option<Q::Answer>, Stopped> {
         match self.ask(node, question).await {
             Ok(answer) => Ok(Some(answer)),
-            Err(Unanswered::Silent { .. }) => Ok(None),
+            Err(Unanswered::Silent { .. } | Unanswered::Leaderless(_)) => Ok(None),
             Err(Unanswered::Stopped(stopped)) => Err(stopped),
         }
     }

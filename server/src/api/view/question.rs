@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::survey::Page;
-use super::{Channels, Connections, Consumers, Holders, Queues, Silence, View, clients, figures, queues};
+use super::{
+    Channels, Connections, Consumers, Holders, Queues, Silence, View, clients, figures, groups, queues,
+};
 use crate::api::{Node, nodes};
 use crate::replay;
 
@@ -75,6 +77,7 @@ async fn dispatch(request: &[u8], here: &View) -> Result<Vec<u8>, String> {
     among! {
         Page<Queues>, Page<Consumers>, Page<Holders>, Page<Connections>, Page<Channels>,
         queues::Reports, queues::Detail, queues::ConsumersOf, queues::PeekAt, queues::BrowseOn,
+        groups::ReplicaReports, groups::HandOver,
         clients::Reports, clients::Named, clients::ChannelsOf, clients::CloseConnection, clients::CloseChannel,
         figures::Totals, figures::TotalsByVhost, figures::OfVhosts, figures::OfExchanges, figures::Alarms,
         nodes::Describe, replay::ReplayAtHome,

@@ -1,4 +1,4 @@
-//! Questions for the node on which a queue lives. Each finds nothing if the queue has gone.
+//! Questions for the node on which a queue lives, or that leads it. Each finds nothing if the queue has gone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,64 +10,81 @@ use leveret_core::types::QueueId;
 use leveret_engine::Stopped;
 use serde::{Deserialize, Serialize};
 
-use super::{Placed, Question, Unanswered, View};
+use super::{Group, Placed, Question, Unanswered, View, host};
 use crate::browse;
 
 const PEEK_ATTEMPTS: usize = 100;
 const PEEK_PAUSE: Duration = Duration::from_millis(10);
 
 impl View {
-    /// Leaves out the queues that have gone, and those of silent nodes.
+    /// Leaves out the queues that have gone or have no leader, and those of silent nodes.
     pub async fn queue_reports(
         &self,
         queues: &[Arc<QueueDef>],
+        groups: &HashMap<QueueId, Group>,
     ) -> Result<HashMap<QueueId, QueueReport>, Stopped> {
-        let keys = queues.iter().map(|queue| (queue.home, queue.address.id)).collect();
-        Ok(self.ask_about(keys, Reports).await?.into_iter().flat_map(|answer| answer.item).collect())
+        let place =
+            |queue: &Arc<QueueDef>| Some((host(queue, groups.get(&queue.address.id))?, queue.address.id));
+        let answers = self.ask_about(queues.iter().filter_map(place).collect(), Reports).await?;
+        Ok(answers.into_iter().flat_map(|answer| answer.item).collect())
     }
 
-    pub async fn queue_report(&self, queue: &QueueDef) -> Result<Option<QueueReport>, Unanswered> {
-        Ok(self.ask(queue.home, Reports(vec![queue.address.id])).await?.into_values().next())
+    pub async fn queue_report(&self, queue: &Arc<QueueDef>) -> Result<Option<QueueReport>, Unanswered> {
+        Ok(self.ask(self.host_of(queue).await?, Reports(vec![queue.address.id])).await?.into_values().next())
     }
 
-    pub async fn queue_detail(&self, queue: &QueueDef) -> Result<Option<QueueDetail>, Unanswered> {
-        self.ask(queue.home, Detail(queue.address.id)).await
+    pub async fn queue_detail(
+        &self,
+        queue: &Arc<QueueDef>,
+    ) -> Result<Option<Placed<QueueDetail>>, Unanswered> {
+        let node = self.host_of(queue).await?;
+        Ok(self.ask(node, Detail(queue.address.id)).await?.map(|item| Placed { node, item }))
     }
 
     /// A queue on a silent node has none.
-    pub async fn consumers_of(&self, queue: &QueueDef) -> Result<Vec<Placed<ConsumerReport>>, Stopped> {
-        let consumers = self.try_ask(queue.home, ConsumersOf(queue.address.id)).await?;
-        Ok(consumers.into_iter().flatten().map(|item| Placed { node: queue.home, item }).collect())
+    pub async fn consumers_of(
+        &self,
+        queue: &QueueDef,
+        group: Option<&Group>,
+    ) -> Result<Vec<Placed<ConsumerReport>>, Stopped> {
+        let Some(node) = host(queue, group) else { return Ok(Vec::new()) };
+        let consumers = self.try_ask(node, ConsumersOf(queue.address.id)).await?;
+        Ok(consumers.into_iter().flatten().map(|item| Placed { node, item }).collect())
     }
 
     /// The next ready messages. It waits a little for those that are being read from disk.
     pub async fn peek(
         &self,
-        queue: &QueueDef,
+        queue: &Arc<QueueDef>,
         count: usize,
         body_bytes: usize,
     ) -> Result<Option<Peek>, Unanswered> {
-        self.ask(queue.home, PeekAt { queue: queue.address.id, count, body_bytes }).await
+        self.ask(self.host_of(queue).await?, PeekAt { queue: queue.address.id, count, body_bytes }).await
     }
 
     /// See [`browse::read_on`].
     pub async fn browse(
         &self,
-        queue: &QueueDef,
+        queue: &Arc<QueueDef>,
         rest: &mut Browse,
         body_bytes: usize,
     ) -> Result<Vec<BrowsedMessage>, Unanswered> {
         let messages;
         (*rest, messages) = self
-            .ask(queue.home, BrowseOn { queue: queue.address.id, rest: rest.clone(), body_bytes })
+            .ask(
+                self.host_of(queue).await?,
+                BrowseOn { queue: queue.address.id, rest: rest.clone(), body_bytes },
+            )
             .await?;
         Ok(messages)
     }
 
-    fn address_of(&self, id: QueueId) -> Option<QueueAddress> {
+    pub(super) fn address_of(&self, id: QueueId) -> Option<QueueAddress> {
         self.topology
             .queue(id)
-            .filter(|queue| queue.is_local && self.has_shard(queue.address.shard))
+            .filter(|queue| {
+                (queue.is_local || queue.replicas.is_some()) && self.has_shard(queue.address.shard)
+            })
             .map(|queue| queue.address)
     }
 }

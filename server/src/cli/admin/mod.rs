@@ -33,7 +33,7 @@ pub enum Admin {
         #[command(flatten)]
         target: Target,
     },
-    /// List the nodes of a cluster, or forget one
+    /// List, drain, rebalance or remove the nodes of a cluster
     #[command(after_help = cluster::EXAMPLES)]
     Cluster(Group<cluster::Action>),
     /// List and close connections

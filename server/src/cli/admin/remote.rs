@@ -210,7 +210,11 @@ impl Remote {
     }
 
     pub fn delete(&self, path: &str) -> Result<()> {
-        self.send(Method::DELETE, path, b"").map(drop)
+        self.delete_for_answer(path).map(drop)
+    }
+
+    pub fn delete_for_answer(&self, path: &str) -> Result<Value> {
+        self.send(Method::DELETE, path, b"")
     }
 
     /// Closes a connection or a consumer, whose client is told `reason`. Returns false if it had gone already.

@@ -70,7 +70,7 @@ impl AffectedQueue {
         Self { queue, before, unacked, consumers }
     }
 
-    pub fn queue(&self) -> &QueueDef {
+    pub fn queue(&self) -> &Arc<QueueDef> {
         &self.queue
     }
 

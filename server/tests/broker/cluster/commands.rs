@@ -12,7 +12,7 @@ use crate::support::{
     Cluster, Finished, Http, KillOnDrop, Leveret, Signal, assert_contains, leveret, run, wait_for, wait_until,
 };
 
-fn command(node: &Leveret, words: &str) -> Finished {
+pub(super) fn command(node: &Leveret, words: &str) -> Finished {
     let url = format!("http://{}", node.address("http"));
     run(leveret().arg("cluster").args(words.split(' ')).args(["--url", &url]))
 }
@@ -30,7 +30,7 @@ fn status_says_who_is_there_and_remove_forgets_a_node_that_has_gone() {
     let status = command(&cluster[0], "status").success();
     let row = status.lines().find(|line| line.starts_with("c ")).unwrap();
     let address = cluster.addresses[2].to_string();
-    assert_eq!(row.split_whitespace().collect::<Vec<_>>(), ["c", &address, "down", "voter", "1"]);
+    assert_eq!(row.split_whitespace().collect::<Vec<_>>(), ["c", &address, "down", "voter", "1", "0", "0"]);
 
     assert_contains(&command(&cluster[0], "remove c").failure(), "--yes");
     cluster[0].api().put("/api/users/viewer", json!({"password": "p", "tags": "monitoring"})).expect(201);

@@ -98,8 +98,10 @@ fn the_table_has_every_route_that_changes_something() {
         let changing = words[3..].iter().filter(|method| **method != "GET");
         routes.extend(changing.map(|method| format!("{method} {}", words[1])));
     }
-    // This one succeeds only in a cluster, whose tests look for its line.
-    assert!(routes.remove("DELETE /api/leveret/cluster/members/N"));
+    // These have an effect only in a cluster, whose tests look for their lines.
+    routes.retain(|route| {
+        !["/leveret/cluster/", "/queues/quorum/", "/rebalance/"].iter().any(|it| route.contains(it))
+    });
     assert_eq!(routes, cases().iter().map(|(request, ..)| request.to_string()).collect());
 }
 

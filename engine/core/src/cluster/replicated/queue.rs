@@ -14,8 +14,8 @@ use super::stand_in::{Leadership, StandIn};
 use super::summary::Roles;
 use crate::cluster::codec::Violation;
 use crate::link::Outbox;
-use crate::report::ReplicaReport;
-use crate::store::{DamagedBlock, Store};
+use crate::report::{LogEnd, ReplicaReport};
+use crate::store::{DamagedBlock, Replica, Store};
 use crate::topology::QueueDef;
 use crate::types::{NodeId, Time};
 
@@ -257,7 +257,16 @@ impl ReplicatedQueue {
             learners: roles.learners.clone(),
             online: roles.members().filter(|&node| shared.links.is_sound(node)).collect(),
             applied: store.replica(self.def.address.id).map_or(0, |replica| replica.applied().index),
+            log_end: store.replica(self.def.address.id).map(log_end).filter(|end| end.index > 0),
             lag: lag.collect(),
         }
+    }
+}
+
+fn log_end(replica: &Replica) -> LogEnd {
+    LogEnd {
+        generation: replica.hard_state().generation,
+        term: replica.unapplied().last().map_or(replica.applied().term, |entry| entry.term),
+        index: replica.applied().index + replica.unapplied().count() as u64,
     }
 }

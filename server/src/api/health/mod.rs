@@ -1,5 +1,7 @@
 //! Health checks. One that fails answers 503.
 
+mod quorum;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -17,27 +19,18 @@ use super::view::{Alarms, Placed};
 use super::{ApiError, Caller, Node, Result};
 use crate::tls::Expiry;
 
-const LEADERLESS: &str = "/health/checks/quorum-queues-without-elected-leaders";
-
 pub fn routes() -> Router {
     let logged_in = || get(async |caller: Caller| responsive(&caller.node).await);
-    Router::new()
+    quorum::routes()
         .route("/aliveness-test/{vhost}", get(aliveness))
         .route("/healthchecks/node", logged_in())
         .route("/healthchecks/node/{node}", logged_in())
         .route("/health/checks/virtual-hosts", logged_in())
-        .route("/health/checks/node-is-quorum-critical", logged_in())
         .route("/health/checks/metadata-store/initialized", logged_in())
         .route("/health/checks/metadata-store/initialized/with-data", logged_in())
-        // A cluster is founded only once all its peers are there, and a quorum queue has no leader to elect.
-        .route("/health/checks/reached-target-cluster-size", logged_in())
-        .route(&format!("{LEADERLESS}/all-vhosts"), logged_in())
-        .route(&format!("{LEADERLESS}/all-vhosts/pattern/{{pattern}}"), logged_in())
-        .route(&format!("{LEADERLESS}/vhost/{{vhost}}"), logged_in())
-        .route(&format!("{LEADERLESS}/vhost/{{vhost}}/pattern/{{pattern}}"), logged_in())
         // Load balancers ask these three, with no login.
         .route("/health/checks/is-in-service", get(in_service))
-        .route("/health/checks/ready-to-serve-clients", get(has_room))
+        .route("/health/checks/ready-to-serve-clients", get(ready))
         .route("/health/checks/below-node-connection-limit", get(has_room))
         .route("/health/checks/alarms", get(alarms))
         .route("/health/checks/local-alarms", get(local_alarms))
@@ -70,7 +63,14 @@ async fn responsive(node: &Node) -> Result {
 }
 
 async fn in_service(Extension(node): Extension<Arc<Node>>) -> Result {
+    if node.engine.control().topology().is_draining() {
+        return failed("this node has been drained", Value::Null);
+    }
     responsive(&node).await
+}
+
+async fn ready(node: Extension<Arc<Node>>) -> Result {
+    if descriptors::are_exhausted() { has_room(node).await } else { in_service(node).await }
 }
 
 async fn has_room(Extension(node): Extension<Arc<Node>>) -> Result {
