@@ -86,7 +86,9 @@ impl Service {
             }
             LeaderPacket::Orders { attachment, number, heard } => {
                 let Some(session) = index.map(|index| &mut sessions[index]) else { return Ok(false) };
-                if !session.accepts(attachment, number, env.now()) {
+                // A stalled link can bring a whole attachment late, when its operations have been done through another.
+                let is_in_step = number > 0 || heard == proposer.record(from).next;
+                if !session.accepts(attachment, number, is_in_step, env.now()) {
                     return Ok(false);
                 }
                 proposer.note_heard(from, heard);

@@ -123,11 +123,11 @@ impl Session {
     }
 
     /// Counts a packet of orders, and returns whether it is the next of the present attachment.
-    pub(super) fn accepts(&mut self, attachment: Attachment, number: u64, now: Time) -> bool {
+    pub(super) fn accepts(&mut self, attachment: Attachment, number: u64, is_in_step: bool, now: Time) -> bool {
         if self.attachment() != Some(attachment) {
             return false;
         }
-        if number != self.received {
+        if number != self.received || !is_in_step {
             self.end(now);
         }
         self.received += 1;
