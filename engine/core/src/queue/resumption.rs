@@ -5,6 +5,7 @@ use super::position::{MessageRef, Position};
 use super::step::Step;
 use super::{Queue, QueueContext};
 use crate::link::{Claim, HolderKey, Holding};
+use crate::store::Store;
 use crate::types::{ChannelId, Time};
 
 impl Queue {
@@ -12,6 +13,14 @@ impl Queue {
     #[inline]
     pub fn name_of_held(&self, key: HolderKey, number: u64) -> u64 {
         self.consumers[key].delivery(number).map_or(Claim::NO_MESSAGE, |held| held.message.position.name())
+    }
+
+    /// The entry that must be committed before the message of this name is first delivered. `None` if there is no such
+    /// message.
+    pub fn barrier_for(&self, name: u64, store: &Store) -> Option<u64> {
+        let stored = (name != Claim::NO_MESSAGE)
+            .then(|| self.backlog.locate(MessageRef::persistent(Position::named(name), 0)))?;
+        Some(store.barrier_for(stored.lane, stored.seq))
     }
 
     pub fn serial_of(&self, key: HolderKey) -> u64 {

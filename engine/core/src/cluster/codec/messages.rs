@@ -20,6 +20,7 @@ use super::{Violation, require};
 use crate::types::{Body, Message, MessageFlags, Record, RecordHead, SplitRecord, WallTime};
 
 const HAS_HEAD: u32 = 1 << 31;
+const MOST_RESERVED: usize = 1 << 20;
 const NO_TTL: u64 = u64::MAX;
 
 /// Appends a run that ends when `records` does or `bytes` has reached `full`. Returns how many messages it has, and
@@ -30,7 +31,7 @@ pub fn write_messages<'a>(
     full: usize,
     bytes: &mut Vec<u8>,
 ) -> (u32, u64) {
-    let start = bytes.len();
+    let (start, expected) = (bytes.len(), records.size_hint().1.unwrap_or(1));
     bytes.extend_from_slice(&[0; 4]);
     let (mut count, mut size, mut previous) = (0u32, 0, None);
     for record in records {
@@ -38,6 +39,12 @@ pub fn write_messages<'a>(
             bytes.extend_from_slice(&(body.len() as u32).to_le_bytes());
             bytes.extend_from_slice(body);
         } else {
+            if previous.is_none() {
+                // Most runs are of messages of one size, and growing by steps would copy them twice over.
+                bytes.reserve(
+                    (record.size() * expected).min(MOST_RESERVED).min(full.saturating_add(record.size())),
+                );
+            }
             write_whole(&record.message(), now, bytes);
             previous = Some(record);
         }

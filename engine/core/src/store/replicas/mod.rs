@@ -216,6 +216,11 @@ impl Store {
         self.replica(queue)?.proposal.as_deref()
     }
 
+    /// As [`Proposal::barrier`], but only for the first delivery of the lane's messages up to `seq`.
+    pub(crate) fn barrier_for(&self, id: LaneId, seq: Seq) -> u64 {
+        self.replica(self.lanes[id].name().queue).map_or(0, |replica| replica.barrier_for(id, seq))
+    }
+
     /// Returns the data of the entry that the queue has filled, which must then be proposed.
     pub(crate) fn finish_proposal(&mut self, queue: QueueId, summary: &[u8]) -> Bytes {
         self.replicas.get_mut(queue).proposal.as_mut().expect("only a leader proposes").finish(summary)

@@ -127,6 +127,19 @@ impl Replica {
         proposal.changes.push_inline(name, change);
     }
 
+    /// The entry that must be committed before the first delivery of `seq`, and so of any message before it in its lane.
+    pub(super) fn barrier_for(&self, id: LaneId, seq: Seq) -> u64 {
+        // So many changes are mostly marks, and not worth a search for each delivery.
+        const MOST_SEARCHED: usize = 64;
+        let is_needed = |change: &&Provisional| {
+            change.lane == id
+                && matches!(change.undo, Undo::Append { end, .. } | Undo::DeliveryBound(end) if end <= seq)
+        };
+        let mut newest_first = self.provisional.iter().rev();
+        let found = newest_first.by_ref().take(MOST_SEARCHED).find(is_needed).or_else(|| newest_first.next());
+        found.map_or(0, |change| change.index)
+    }
+
     pub(super) fn propose_close(&mut self, id: LaneId, lanes: &Lanes) {
         let proposal = self.leading();
         proposal.removals.push_back((proposal.index, id, Removal::Close));

@@ -38,6 +38,17 @@ enum Stage {
     Ended,
 }
 
+/// What must be committed before an event is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Awaited {
+    /// The entries up to this one. A backlog is thus delivered with no wait for the publishes that are going on.
+    Entry(u64),
+    /// All that the queue has done so far.
+    Changes,
+    /// A later entry, which shows that this node still led.
+    NextEntry,
+}
+
 #[derive(Debug)]
 pub(in crate::cluster::replicated) struct Session {
     node: NodeId,
@@ -51,9 +62,9 @@ pub(in crate::cluster::replicated) struct Session {
     /// Packets that came before the queue was open.
     kept: VecDeque<Vec<u8>>,
     clients: BTreeMap<ClientKey, Client>,
-    /// Encoded since the last seal, and whether one of them is an answer.
+    /// Encoded since the last seal, and what the most demanding of them waits for.
     events: Vec<u8>,
-    has_answer: bool,
+    awaited: Awaited,
     /// Events, each run of which waits for the entry with this index.
     held: VecDeque<(u64, Vec<u8>)>,
     /// The entry with this index commits the operations below this number.
@@ -75,7 +86,7 @@ impl Session {
             kept: VecDeque::new(),
             clients: BTreeMap::new(),
             events: Vec::new(),
-            has_answer: false,
+            awaited: Awaited::Entry(0),
             held: VecDeque::new(),
             progress: VecDeque::new(),
             told: 0,
@@ -115,7 +126,7 @@ impl Session {
                 .filter(|_| self.stage == Stage::Greeted)
                 .or(Some(env.now() + AFTER_HELLO)),
             clients: std::mem::take(&mut self.clients),
-            has_answer: true,
+            awaited: Awaited::NextEntry,
             told: next,
             ..Self::new(self.node)
         };
@@ -123,7 +134,13 @@ impl Session {
     }
 
     /// Counts a packet of orders, and returns whether it is the next of the present attachment.
-    pub(super) fn accepts(&mut self, attachment: Attachment, number: u64, is_in_step: bool, now: Time) -> bool {
+    pub(super) fn accepts(
+        &mut self,
+        attachment: Attachment,
+        number: u64,
+        is_in_step: bool,
+        now: Time,
+    ) -> bool {
         if self.attachment() != Some(attachment) {
             return false;
         }
@@ -302,6 +319,13 @@ impl Session {
             (self.clients.get_mut(&client).expect("it has a proxy"), messages.take(count as usize));
         let names = to.note_delivered(count, queue);
         if self.stage == Stage::Attached {
+            // A redelivery also depends on its message's mark.
+            let awaited = |&(first, len): &(u64, u32)| {
+                let barrier =
+                    queue.barrier_for(first + u64::from(len - 1), &cx.store).filter(|_| !redelivered);
+                barrier.map_or(Awaited::Changes, Awaited::Entry)
+            };
+            self.awaited = names.iter().map(awaited).fold(self.awaited, Awaited::max);
             put(&Event::Deliver { client, redelivered, names }, &mut self.events);
             let (_, size) = codec::write_messages(messages, cx.shard.now.wall, usize::MAX, &mut self.events);
             to.spend(size + u64::from(count) * DELIVERY_OVERHEAD);
@@ -349,7 +373,8 @@ impl Session {
         }
         if self.stage == Stage::Attached {
             // A message that is handed out needs no proof that this node still leads, any more than a delivery does.
-            self.has_answer |= message.is_none();
+            self.awaited =
+                self.awaited.max(if message.is_some() { Awaited::Changes } else { Awaited::NextEntry });
             put(&Event::Answer(key, reply), &mut self.events);
             if message.is_some() {
                 codec::write_messages(message.into_iter(), cx.shard.now.wall, usize::MAX, &mut self.events);
@@ -368,10 +393,10 @@ impl Session {
 impl Session {
     pub(super) fn seal(&mut self, proposer: &mut Proposer, env: &Env) {
         if !self.events.is_empty() {
-            let index = if std::mem::take(&mut self.has_answer) {
-                proposer.demand(env)
-            } else {
-                proposal(env).barrier()
+            let index = match std::mem::replace(&mut self.awaited, Awaited::Entry(0)) {
+                Awaited::Entry(index) => index,
+                Awaited::Changes => proposal(env).barrier(),
+                Awaited::NextEntry => proposer.demand(env),
             };
             self.held.push_back((index, std::mem::take(&mut self.events)));
         }

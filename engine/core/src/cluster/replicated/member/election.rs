@@ -100,7 +100,6 @@ fn delay(group: &Group, env: &Env) -> Duration {
     let candidates: Vec<_> = voters.iter().copied().filter(can_lead).collect();
     let place = candidates.iter().position(|&node| node == local).unwrap_or(0);
     let rank = (place + (env.queue().0 % candidates.len().max(1) as u64) as usize) % candidates.len().max(1);
-    let defers =
-        is_new && voters.contains(&env.def.home) || env.is_draining(local) && candidates.len() > 1;
+    let defers = is_new && voters.contains(&env.def.home) || env.is_draining(local) && candidates.len() > 1;
     STAGGER * rank as u32 + if defers { DEFERENCE } else { Duration::ZERO }
 }

@@ -64,8 +64,7 @@ impl Operations {
         now: WallTime,
     ) {
         while count > 0 {
-            let expected = messages.clone().next().map_or(0, |first| first.size() * count as usize);
-            let mut order = Vec::with_capacity(expected.min(FULL_BYTES + FULL_BYTES / 8) + 32);
+            let mut order = Vec::new();
             put(&Order::Publish(receipt.map(|receipt| receipt.publisher.kind())), &mut order);
             let (taken, _) =
                 codec::write_messages(messages.take(count as usize), now, FULL_BYTES, &mut order);
