@@ -1,13 +1,17 @@
 """How long a publisher on a surviving node waits for a confirm when its queue's leader fails."""
 
 import signal
-from dataclasses import dataclass
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from statistics import median
 
 import network
 import nodes
 import steady
-from brokers import LEVERET, Setup
+from brokers import LEVERET, RABBITMQ, Setup
+from checker.failures import Failure
 from comparison import missed
 from nodes import NODES, QUORUM, Cluster
 from project import figure, progress, table
@@ -53,19 +57,31 @@ ROWS = {
 }
 
 
-def longest_wait(cluster: Cluster, fault: Fault, leader: int, queue: str) -> float:
-    with cluster.channel(leader) as channel:
+def await_return(cluster: Cluster, node: int, queue: str) -> None:
+    """A node may take clients before it has its links back. Deleting a queue through it needs those."""
+    deadline = time.monotonic() + steady.PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(ConnectionError, Failure), cluster.channel(node) as channel:
+            channel.delete(queue)
+            return
+        time.sleep(0.2)
+    sys.exit(f"node {node} of {cluster.name} did not come back")
+
+
+def longest_wait(cluster: Cluster, fault: Fault, node: int, queue: str) -> float:
+    with cluster.channel(node) as channel:
         channel.declare(queue, QUORUM)
-    with steady.start(cluster, [node for node in NODES if node != leader], queue) as load:
+        channel.get(queue)
+    # A node that has only just come back can lose the first election, and a follower's fault would flatter Leveret.
+    leader = node if cluster.name == RABBITMQ else cluster.leader(node, queue)
+    assert leader is not None, "a get is answered by a leader"
+    with steady.start(cluster, [other for other in NODES if other != leader], queue) as load:
         load.await_flow(STEADY, "confirmed", "received")
         fault.begin(cluster, leader)
         load.await_flow(STEADY, "confirmed", "received")
         result = load.finish()
     fault.end(cluster, leader)
-    # The next run may fail any node, so this one must be serving the queue again.
-    with steady.start(cluster, [leader], queue) as load:
-        load.await_flow(STEADY, "confirmed", "received")
-        load.finish()
+    await_return(cluster, leader, queue)
     seconds: float = result["longest_stall_us"] / 1e6
     counts = ", ".join(f"{result[count]} {count}" for count in ("nacked", "duplicated", "disconnects"))
     progress(f"{fault.label}, {cluster.name}: {show(seconds)} ({counts})")
@@ -77,7 +93,7 @@ def measure(names: list[str], setup: Setup, keys: list[str], runs: int) -> str:
     places = network.enter()
     waits: dict[str, dict[str, list[float]]] = {key: {name: [] for name in names} for key in keys}
     for name in names:
-        with nodes.start(name, setup, places) as cluster:
+        with nodes.start(name, replace(setup, has_api=True), places) as cluster:
             for run in range(runs):
                 for key in keys:
                     waits[key][name].append(longest_wait(cluster, ROWS[key], run % len(NODES), f"{key}-{run}"))

@@ -110,6 +110,11 @@ class Cluster:
         with brokers.open_url(request) as response:
             return json.load(response)
 
+    def leader(self, node: int, queue: str) -> int | None:
+        """As that node of Leveret knows it."""
+        name = self.api(node, f"queues/%2F/{queue}").get("leader")
+        return next((other for other in NODES if node_name(other) == name), None)
+
     def start_name_servers(self) -> None:
         """Erlang would otherwise start its own, which outlive the benchmark."""
         for node in {place.host: node for node, place in enumerate(self.places)}.values():

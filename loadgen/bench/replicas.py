@@ -1,6 +1,5 @@
 """What replicas cost Leveret while their queues are idle, and while a wiped node catches up."""
 
-import signal
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ import nodes
 import steady
 from brokers import LEVERET, Setup
 from comparison import missed
-from nodes import NODES, QUORUM, Cluster, node_name
+from nodes import NODES, QUORUM, Cluster
 from project import figure, progress, read_json, table
 
 QUEUE, MESSAGE_BYTES = "bench", 1024
@@ -101,11 +100,14 @@ def is_whole(cluster: Cluster) -> bool:
 
 
 def check_copy(cluster: Cluster, node: int, messages: int) -> None:
-    """Stops leaders until that node is one, and then consumes every message from its own disk."""
-    names = [node_name(other) for other in NODES]
-    while (leader := names.index(cluster.api(node, f"queues/%2F/{QUEUE}")["leader"])) != node:
-        cluster.processes[leader].send_signal(signal.SIGTERM)
-        cluster.restart(leader)
+    """Drains the other nodes, so that this one leads, and then consumes every message from its own disk."""
+    for other in (other for other in NODES if other != node):
+        url = f"http://{cluster.places[other].address(nodes.API_OFFSET)}"
+        subprocess.run(
+            [cluster.setup.binaries / "leveret", "cluster", "drain", "--url", url], check=True, stdout=sys.stderr
+        )
+    if cluster.leader(node, QUEUE) != node:
+        sys.exit("the node that was wiped did not take the lead")
     result = run(cluster, node, "--producers", 0, "--qos", 1000, "--multi-ack-every", 100, "--exit-when", "idle")
     if (result["received"], result["damaged"]) != (messages, 0):
         sys.exit(f"of {messages:,} messages, {result['received']:,} came and {result['damaged']:,} were damaged")

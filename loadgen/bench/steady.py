@@ -36,8 +36,8 @@ class SteadyLoad:
             if unbroken * INTERVAL >= seconds:
                 return
             if time.monotonic() > asked + PATIENCE:
-                break
-        sys.exit(f"messages did not flow for {seconds} s in a row")
+                sys.exit(f"messages did not flow for {seconds} s in a row")
+        sys.exit(f"the load ended early\n{self._process.communicate()[1]}")
 
     def finish(self) -> dict[str, Any]:
         self._process.send_signal(signal.SIGINT)
