@@ -3,7 +3,9 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import brokers
 import nodes
@@ -18,6 +20,8 @@ MEMORY_LIMIT_MIB = 256
 # What 10,000 idle queues may cost each node.
 IDLE_CORE_SHARE, IDLE_MIB = 0.02, 60
 SETTLE_SECONDS = 3
+# Connections that declare at once, and so share their syncs.
+DECLARERS = 30
 HEADER = [*(f"Node {node + 1}" for node in NODES), "Target"]
 
 
@@ -26,20 +30,23 @@ def row(label: str, values: list[float], unit: str, limit: float) -> list[str]:
     return [label, *(f"{figure(value)}{unit}" for value in values), target]
 
 
+def declare_and_use(cluster: Cluster, numbers: range) -> None:
+    with cluster.channel(numbers.start % len(NODES)) as channel:
+        for name in (f"idle-{number}" for number in numbers):
+            channel.declare(name, QUORUM)
+            channel.put(name, "once")
+            channel.get(name, no_ack=True)
+
+
 def idle(setup: Setup, queues: int, seconds: int) -> str:
     """Each node leads a third of the queues, and each queue has had a message."""
     with nodes.start(LEVERET, setup, nodes.on_loopback()) as cluster:
         time.sleep(SETTLE_SECONDS)
         empty = [brokers.resident_mib(pid) for pid in cluster.pids()]
-        for node in NODES:
-            with cluster.channel(node) as channel:
-                names = [f"idle-{number}" for number in range(node, queues, len(NODES))]
-                for name in names:
-                    channel.declare(name, QUORUM)
-                for name in names:
-                    channel.put(name, "once")
-                    channel.get(name, no_ack=True)
-            progress(f"node {node + 1} has declared its {len(names):,} queues")
+        shares = [range(first, queues, DECLARERS) for first in range(DECLARERS)]
+        with ThreadPoolExecutor(DECLARERS) as pool:
+            list(pool.map(partial(declare_and_use, cluster), shares))
+        progress(f"{queues:,} queues are declared")
         time.sleep(SETTLE_SECONDS)
         before = [brokers.cpu_seconds(pid) for pid in cluster.pids()]
         time.sleep(seconds)
