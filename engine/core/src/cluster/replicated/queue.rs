@@ -111,7 +111,7 @@ impl ReplicatedQueue {
             }
             self.inbox.append(&mut env.shared.loopback);
         }
-        self.inbox.shrink_to(4);
+        self.inbox.shrink_to_fit();
         let usage = self.measure();
         env.shared.usage.update(&mut self.usage, usage);
     }

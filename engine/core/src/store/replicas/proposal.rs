@@ -151,7 +151,7 @@ impl Replica {
         let index = self.applied.index;
         while self.provisional.pop_front_if(|change| change.index <= index).is_some() {}
         if self.provisional.is_empty() {
-            self.provisional.shrink_to(4);
+            self.provisional.shrink_to_fit();
         }
         self.remove_through(index, lanes)
     }
@@ -168,7 +168,7 @@ impl Replica {
             };
         }
         if self.leading().removals.is_empty() {
-            self.leading().removals.shrink_to(4);
+            self.leading().removals.shrink_to_fit();
         }
         outcome
     }

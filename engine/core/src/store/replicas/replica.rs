@@ -111,7 +111,7 @@ impl Replica {
             }
         }
         if self.unapplied.is_empty() {
-            self.unapplied.shrink_to(1);
+            self.unapplied.shrink_to_fit();
         }
         outcome
     }

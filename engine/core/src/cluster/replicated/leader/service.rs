@@ -77,6 +77,7 @@ impl Service {
             LeaderPacket::Hello { attachment, heard } => {
                 if proposer.open_record(from, attachment.start) {
                     let index = index.unwrap_or_else(|| {
+                        sessions.reserve_exact(1);
                         sessions.push(Session::new(from));
                         sessions.len() - 1
                     });

@@ -432,5 +432,8 @@ impl Session {
             env.send(self.node, &packet, parts.iter().map(Vec::as_slice));
             self.sent += 1;
         }
+        if self.clients.is_empty() && self.held.is_empty() && self.progress.is_empty() {
+            (self.clients, self.held, self.progress) = Default::default();
+        }
     }
 }

@@ -98,6 +98,12 @@ impl Group {
         while entries.pop_oldest_if(|entry| entry.index <= last).is_some() {}
     }
 
+    /// Gives back the room that `raft` keeps for traffic.
+    pub fn shrink(&mut self) {
+        self.node.raft.raft_log.unstable.entries.shrink_to_fit();
+        self.node.raft.maybe_free_inflight_buffers();
+    }
+
     /// How long the oldest change has waited for the disk. `None` if none waits.
     pub fn unsaved_for(&self, now: Time) -> Option<Duration> {
         self.unsaved.front().map(|unsaved| now.since(unsaved.since))
@@ -187,7 +193,7 @@ impl Group {
             self.node.on_persist_ready(number);
             self.send(messages, env);
         }
-        self.unsaved.shrink_to(1);
+        self.unsaved.shrink_to_fit();
     }
 
     fn handle_ready(&mut self, mut ready: Ready, env: &mut Env) {

@@ -220,6 +220,9 @@ impl Member {
             self.follow_role(env);
         }
         self.group.process(env);
+        if self.group.tail().bytes() == 0 {
+            self.group.shrink();
+        }
         self.staging.take_if(|staging| !staging.is_from(self.group.leader(), self.group.term()));
         self.staging.iter_mut().for_each(|staging| staging.advance(env));
     }

@@ -223,6 +223,11 @@ impl StandIn {
                 self.seek_attachment(reach, env);
             }
         }
+        if !self.is_in_use() {
+            // An emptied map keeps its last node, which is more than all else that an idle queue takes here.
+            self.holders = Holders::default();
+            self.requests.shrink();
+        }
         let is_stalled = !self.is_attached() && !self.operations.numbers().is_empty();
         self.stalled_since = is_stalled.then(|| self.stalled_since.unwrap_or(env.now()));
         self.pace_publishers(env);

@@ -116,7 +116,7 @@ impl Operations {
         (self.bytes, self.sent) = (self.bytes - operation.size(), self.sent.saturating_sub(1));
         self.first += operation.count;
         if self.unanswered.is_empty() {
-            self.unanswered.shrink_to(4);
+            self.unanswered.shrink_to_fit();
         }
         Some((self.first - operation.count..self.first, operation.effect))
     }

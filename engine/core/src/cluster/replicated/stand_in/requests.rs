@@ -43,6 +43,11 @@ impl Requests {
         self.asked.len() + self.fences.len()
     }
 
+    /// For when it has none.
+    pub fn shrink(&mut self) {
+        *self = Self { last_key: self.last_key, ..Self::default() };
+    }
+
     pub fn ask(&mut self, channel: ChannelId, request: QueueRequest, holders: &Holders, now: Time) {
         let key = request.holder().map_or_else(|| self.new_key(holders), |holder| ClientKey(holder.0));
         let (subscriber, request) = match request {
