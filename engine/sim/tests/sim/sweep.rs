@@ -6,7 +6,7 @@ use std::ops::Range;
 use leveret_sim::Coverage;
 
 /// Fails if any seed does, or if the `usual` seeds between them never meet one of `events`.
-pub fn sweep(usual: Range<u64>, run: fn(u64, bool) -> Coverage, events: &[&str]) {
+pub fn sweep(usual: Range<u64>, run: fn(u64, bool) -> Coverage, events: &[&str]) -> Coverage {
     let seeds = crate::seeds(usual.clone());
     let trace = seeds.end - seeds.start == 1;
     let (mut total, mut failed) = (Coverage::new(), Vec::new());
@@ -22,10 +22,14 @@ pub fn sweep(usual: Range<u64>, run: fn(u64, bool) -> Coverage, events: &[&str])
     println!("{total:#?}");
     assert!(failed.is_empty(), "{} seeds failed: {failed:?}", failed.len());
     if seeds == usual {
-        let missed: Vec<_> =
-            events.iter().filter(|&event| total.get(event).is_none_or(|&n| n == 0)).collect();
-        assert!(missed.is_empty(), "no seed met {missed:?}");
+        assert_met(events, &total);
     }
+    total
+}
+
+pub fn assert_met(events: &[&str], met: &Coverage) {
+    let missed: Vec<_> = events.iter().filter(|&event| met.get(event).is_none_or(|&n| n == 0)).collect();
+    assert!(missed.is_empty(), "no seed met {missed:?}");
 }
 
 pub fn assert_replays(usual: Range<u64>, trace_hash: fn(u64) -> u64) {
