@@ -14,7 +14,8 @@ use crate::routing::delay_of;
 use crate::store::{LaneId, LaneRole, Mark, MarkState, Seq, Store};
 use crate::topology::QueueDef;
 use crate::types::{
-    ForwardCause, Message, MessageFlags, QueueId, Record, RecordBuf, Schedule, Time, WallTime,
+    ClockOffset, ForwardCause, Message, MessageFlags, Now, QueueId, Record, RecordBuf, Schedule, Time,
+    WallTime,
 };
 use crate::waiting::{Excess, Part, Runs, Wait};
 
@@ -27,6 +28,7 @@ const LARGE_MESSAGE: usize = 64 << 10;
 
 pub(crate) struct DelayedExchange {
     def: Arc<QueueDef>,
+    clock: ClockOffset,
     lane: LaneId,
     waiting: Schedule<Seq>,
     /// When the latest message is due. From `in_order_from` on, none is due before the one that it follows.
@@ -52,6 +54,7 @@ impl DelayedExchange {
         let lane =
             lanes.pop().map_or_else(|| store.open_lane(def.address.id, 0, def.durable), |(_, lane, _)| lane);
         let mut exchange = Self {
+            clock: store.clock_of(def.address.id),
             def,
             lane,
             waiting: Schedule::default(),
@@ -83,13 +86,13 @@ impl DelayedExchange {
     }
 
     /// Returns whether the message is safe only once the journal is synced.
-    pub fn store(&mut self, message: Record, now: WallTime, store: &mut Store) -> bool {
+    pub fn store(&mut self, message: Record, now: Now, store: &mut Store) -> bool {
         if self.def.replicas.is_some() && !message.is_persistent() {
             // Every replica has every message, and so must a restart.
             let flags = message.flags().with(MessageFlags::PERSISTENT, true);
             return self.store(RecordBuf::from(Message { flags, ..message.message() }).record(), now, store);
         }
-        let (seq, due) = (store.append(self.lane, message), now + delay(message));
+        let (seq, due) = (store.append(self.lane, message), self.clock.apply(now).wall + delay(message));
         if message.size() < LARGE_MESSAGE {
             self.note_order(seq, due);
         }
@@ -124,12 +127,13 @@ impl DelayedExchange {
 
     /// Returns whether it stopped only because the step was used up.
     fn release_due(&mut self, shard: &mut Context, store: &mut Store) -> Result<bool, Loading> {
+        let now = self.clock.apply(shard.now).wall;
         for _ in 0..RELEASED_PER_STEP {
             if self.forwarder.is_backed_up(shard, store) {
                 return Ok(false);
             }
-            let in_memory = self.waiting.next_due().zip(self.waiting.first_due(shard.now.wall));
-            let in_run = self.runs.first_due(shard.now.wall, store)?;
+            let in_memory = self.waiting.next_due().zip(self.waiting.first_due(now));
+            let in_run = self.runs.first_due(now, store)?;
             let is_first = |wait: Wait| in_memory.is_none_or(|other| (wait.due, wait.seq) < other);
             if let Some(next) = in_run.filter(|next| is_first(next.wait)) {
                 let message = self.runs.recall(next, self.lane, store)?;
@@ -178,13 +182,14 @@ impl DelayedExchange {
 
     /// When [`Self::advance`] should next be called, if nothing else happens.
     pub fn next_deadline(&self, shard: &Context) -> Option<Time> {
+        let now = self.clock.apply(shard.now);
         // A message that is due already waits for the store or the forwarder, which will ask for a turn.
         let due = [self.waiting.next_due(), self.runs.next_due()]
             .into_iter()
             .flatten()
-            .filter(|&due| due > shard.now.wall)
+            .filter(|&due| due > now.wall)
             .min();
-        let deadlines = [due.map(|due| shard.now.time_of(due)), self.forwarder.next_deadline()];
+        let deadlines = [due.map(|due| now.time_of(due)), self.forwarder.next_deadline()];
         deadlines.into_iter().flatten().min().filter(|_| !shard.stopping)
     }
 

@@ -78,7 +78,7 @@ impl Hosted {
             }
             Self::Delay(exchange) => {
                 for message in messages {
-                    journaled |= exchange.store(message, cx.shard.now.wall, &mut cx.store);
+                    journaled |= exchange.store(message, cx.shard.now, &mut cx.store);
                 }
             }
         }
@@ -168,9 +168,10 @@ fn offer(queue: &mut Queue, message: Record, cx: &mut QueueContext) -> Option<bo
     if queue.should_advance_before(message) {
         queue.advance(cx);
     }
-    let admitted = queue.admit(message, cx.shard.now.wall)?;
+    let now = queue.now(&cx.shard).wall;
+    let admitted = queue.admit(message, now)?;
     let needs_sync = queue.make_ready(admitted, cx);
-    if admitted.expires_on_arrival(cx.shard.now.wall) {
+    if admitted.expires_on_arrival(now) {
         queue.advance(cx);
     }
     Some(needs_sync)

@@ -54,7 +54,7 @@ impl Queue {
         if self.deleting || shard.stopping {
             return None;
         }
-        let now = shard.now;
+        let now = self.now(shard);
         // A message that has expired already waits for something else, which will wake the queue.
         let expiry = self.backlog.head_expiry().filter(|&expires| expires > now.wall);
         let due = [expiry, self.backlog.next_due(now.wall)]

@@ -26,7 +26,7 @@ impl Queue {
         if self.deleting || cx.shard.stopping {
             return Ok(());
         }
-        self.backlog.release_due(step, &mut cx.shard, &cx.store)?;
+        self.backlog.release_due(self.now(&cx.shard).wall, step, &mut cx.shard, &cx.store)?;
         while !self.backlog.is_empty() {
             let head = self.backlog.head(true, &mut cx.store)?;
             let room = step.left()?;
@@ -80,7 +80,7 @@ impl Queue {
         // A crowded throttle has to see the size of each message.
         let gets_run = self.consumers.is_only_taker() && !cx.throttle.is_crowded();
         let wanted = if gets_run { self.run_for(head, key, cx).min(room) } else { 1 };
-        let most = Self::permit(head, wanted, cx)?;
+        let most = self.permit(head, wanted, cx)?;
         let delivered = self.hand_out(head, key, HandOut::Deliver(most), cx)?;
         if delivered > 0 {
             self.consumers.rotate();
@@ -100,13 +100,14 @@ impl Queue {
     /// How many of the `wanted` messages from `head` on may go out now. A durable message may go only once a
     /// crash would flag it as `redelivered`, which `store/permits.rs` explains.
     #[inline]
-    pub(super) fn permit(head: Head, wanted: u64, cx: &mut QueueContext) -> Result<u64, Interrupt> {
+    pub(super) fn permit(&self, head: Head, wanted: u64, cx: &mut QueueContext) -> Result<u64, Interrupt> {
         let seq = head.position.seq();
         if !head.is_fresh() || !cx.store.needs_permit(head.lane, seq) {
             return Ok(wanted);
         }
         // An expired message is about to be dropped rather than delivered, which needs no sync.
-        if has_expired(cx.store.read(head.lane, seq).ok_or(Interrupt::AwaitsLoad)?, cx.shard.now.wall) {
+        if has_expired(cx.store.read(head.lane, seq).ok_or(Interrupt::AwaitsLoad)?, self.now(&cx.shard).wall)
+        {
             return Ok(1);
         }
         match cx.store.permit_delivery(head.lane, seq..seq + wanted) {
@@ -124,7 +125,7 @@ impl Queue {
         how: HandOut,
         cx: &mut QueueContext,
     ) -> Result<u64, Interrupt> {
-        let (now, seq) = (cx.shard.now, head.position.seq());
+        let (now, seq) = (self.now(&cx.shard), head.position.seq());
         let is_counted = head.redelivered && self.rules.counts_deliveries;
         let returns = if is_counted { cx.store.mark(head.lane, seq).returns } else { 0 };
         let mut run = cx.store.read_on(head.lane, seq).ok_or(Interrupt::AwaitsLoad)?;

@@ -73,7 +73,7 @@ impl Queue {
     ) -> Result<bool, Interrupt> {
         if let Some(head) = first {
             let summary = self.backlog.summary_of(head, &mut cx.store)?;
-            if summary.expires.is_some_and(|expires| expires <= cx.shard.now.wall) {
+            if summary.expires.is_some_and(|expires| expires <= self.now(&cx.shard).wall) {
                 self.drop_head(head, summary, DeathReason::Expired, cx);
                 return Ok(true);
             }

@@ -53,7 +53,7 @@ use crate::link::{HolderCommand, HolderKey};
 use crate::stats::QueueStats;
 use crate::store::Store;
 use crate::topology::QueueDef;
-use crate::types::{DeathReason, QueueId, Tally, Time, WallTime};
+use crate::types::{ClockOffset, DeathReason, Now, QueueId, Tally, Time, WallTime};
 
 /// What a shard lends to whichever queue is at work.
 pub(crate) struct QueueContext {
@@ -65,6 +65,7 @@ pub(crate) struct QueueContext {
 pub(crate) struct Queue {
     def: Arc<QueueDef>,
     rules: Rules,
+    clock: ClockOffset,
     backlog: Backlog,
     consumers: Consumers,
     returns: Returns,
@@ -92,6 +93,7 @@ impl Queue {
             Consumers::numbered_from(cx.store.proposal(def.address.id).map_or(0, |it| it.index() << 16));
         Self {
             backlog: Backlog::open(def.address.id, &rules, &mut forwarder, &mut cx.store),
+            clock: cx.store.clock_of(def.address.id),
             def,
             rules,
             consumers,
@@ -105,6 +107,12 @@ impl Queue {
             head: KnownHead::default(),
             waits: Tally::default(),
         }
+    }
+
+    /// The present, by the clock of its messages' times.
+    #[inline]
+    pub fn now(&self, shard: &Context) -> Now {
+        self.clock.apply(shard.now)
     }
 
     /// Takes on settings that a policy changed.
@@ -160,7 +168,7 @@ impl Queue {
     /// Does what can be done now, and returns whether there is more.
     pub fn advance(&mut self, cx: &mut QueueContext) -> bool {
         self.check_deadlines(cx);
-        let has_more_due = self.backlog.count_due_in_runs(cx.shard.now.wall, &mut cx.store);
+        let has_more_due = self.backlog.count_due_in_runs(self.now(&cx.shard).wall, &mut cx.store);
         let served = self.serve(&mut Step::default(), cx);
         if served.is_ok() {
             self.consumers.repay_loans(&mut cx.shard.outbox);
@@ -173,7 +181,7 @@ impl Queue {
         let can_go_on = was_backed_up && !self.forwarder.is_backed_up(&cx.shard, &cx.store);
 
         if let Some((published, count)) = self.waits.finish() {
-            let now = cx.shard.now;
+            let now = self.now(&cx.shard);
             cx.shard.stats.record_wait(&mut self.stats, now.wall.since(published), count, now.time);
         }
         let is_saturated = served.is_ok() && self.backlog.ready() > 0 && self.consumers.subscribed() > 0;

@@ -56,7 +56,7 @@ impl Queue {
     }
 
     pub fn report(&mut self, cx: &mut QueueContext) -> QueueReport {
-        let now = cx.shard.now;
+        let now = self.now(&cx.shard);
         let oldest_ready =
             self.backlog.oldest_publish_time(&mut cx.store).map(|published| now.wall.since(published));
         let oldest_unacked = self.consumers.oldest_unacked();
@@ -145,7 +145,7 @@ impl Queue {
             messages.push(PeekedMessage {
                 seq: head.position.reported_seq(),
                 priority: head.position.priority(),
-                age: cx.shard.now.wall.since(record.published()),
+                age: self.now(&cx.shard).wall.since(record.published()),
                 redelivered: head.redelivered || record.flags().has(MessageFlags::REPEATED),
                 preview: MessagePreview::new(&record.message(), body_bytes),
             });

@@ -172,7 +172,7 @@ impl Queue {
                 return Err(Interrupt::AwaitsForwarder);
             }
             let summary = self.backlog.summary_of(head, &mut cx.store)?;
-            if summary.expires.is_some_and(|expires| expires <= cx.shard.now.wall) {
+            if summary.expires.is_some_and(|expires| expires <= self.now(&cx.shard).wall) {
                 self.drop_head(head, summary, DeathReason::Expired, cx);
                 continue;
             }
@@ -189,7 +189,7 @@ impl Queue {
                 self.drop_head(head, HeadSummary { is_lost: true, ..summary }, DeathReason::Expired, cx);
                 continue;
             }
-            Self::permit(head, 1, cx)?;
+            self.permit(head, 1, cx)?;
             let key = holder.unwrap_or_else(|| self.consumers.add_getter(to, auto_ack, &mut cx.throttle));
             return self.hand_out(head, key, HandOut::Get, cx).map(drop);
         }

@@ -42,7 +42,7 @@ impl Queue {
     pub fn resume(&mut self, channel: ChannelId, holding: Holding, cx: &mut QueueContext) -> HolderKey {
         // The same holder may just have been released, for an attachment that broke.
         while self.finish_returns(&mut Step::default(), cx).is_err() {}
-        let (now, deadline) = (cx.shard.now, self.def.settings.ack_deadline);
+        let (now, deadline) = (self.now(&cx.shard), self.def.settings.ack_deadline);
         let claim = |&Claim { number, name, body_size, held_for }: &Claim| {
             let message = MessageRef::persistent(Position::named(name), body_size);
             let since = Time(now.time.0.saturating_sub(held_for.as_nanos().try_into().unwrap_or(u64::MAX)));

@@ -138,7 +138,7 @@ impl Queue {
         let retry = settings.retry.as_ref().filter(|retry| counts && applies_to(retry, cause));
         let wait = retry.map_or(Duration::ZERO, |retry| backoff(retry, mark.returns, self.draw_jitter(cx)));
         mark.state = if !wait.is_zero() {
-            MarkState::Due(cx.shard.now.wall + wait)
+            MarkState::Due(self.now(&cx.shard).wall + wait)
         } else if self.rules.requeues_to_back && cause.is_by_consumer() {
             self.backlog.place_at_back()
         } else {

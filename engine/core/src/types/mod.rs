@@ -31,6 +31,7 @@ pub(crate) use ring::Ring;
 pub(crate) use schedule::Schedule;
 pub(crate) use short_bytes::same_bytes;
 pub(crate) use tally::Tally;
+pub(crate) use time::ClockOffset;
 pub(crate) use time::MAX_MILLIS;
 pub use time::{Now, Time, WallTime};
 pub(crate) use wait_list::WaitList;

@@ -1,6 +1,6 @@
 //! Time, as it is passed in. Timers run on [`Time`]; whatever is stored uses [`WallTime`].
 
-use std::ops::Add;
+use std::ops::{Add, RangeInclusive};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,29 @@ impl Now {
     /// Whether a pause has moved the two clocks apart since `earlier`.
     pub fn has_jumped_since(self, earlier: Self) -> bool {
         self.wall.0.wrapping_sub(self.time.0) != earlier.wall.0.wrapping_sub(earlier.time.0)
+    }
+}
+
+/// How many nanoseconds another [`WallTime`] is ahead of this node's. A replicated queue keeps the time of its first
+/// leader, so that its TTLs and delays outlast a change of leader even if the nodes' clocks disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClockOffset(pub i64);
+
+impl ClockOffset {
+    /// The least that explains the other clock's `reading`, which was taken at some moment `between` two of this one's.
+    pub fn least(reading: WallTime, between: RangeInclusive<WallTime>) -> Self {
+        let nearest = reading.min(*between.end()).max(*between.start());
+        Self(reading.0.wrapping_sub(nearest.0) as i64)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    /// The same moment, by the other clock.
+    #[inline]
+    pub fn apply(self, now: Now) -> Now {
+        Now { wall: WallTime(now.wall.0.saturating_add_signed(self.0)), ..now }
     }
 }
 

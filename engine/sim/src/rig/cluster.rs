@@ -37,6 +37,8 @@ pub struct ClusterRig {
     pub nodes: Vec<ShardRig>,
     /// It sees, and may change, whatever one shard writes to another node.
     pub tamper: Option<Tamper>,
+    /// These two nodes are [silent](Reach::Silent) to each other alone.
+    pub apart: Option<[usize; 2]>,
     reach: Vec<Reach>,
     streams: Vec<[End; 2]>,
 }
@@ -57,8 +59,13 @@ impl ClusterRig {
             ShardRig::in_cluster(shards, memory_limit, settings)
         };
         let nodes = shards.iter().enumerate().map(node).collect();
-        let mut rig =
-            Self { nodes, tamper: None, reach: vec![Reach::Sound; shards.len()], streams: Vec::new() };
+        let mut rig = Self {
+            nodes,
+            tamper: None,
+            apart: None,
+            reach: vec![Reach::Sound; shards.len()],
+            streams: Vec::new(),
+        };
         while !rig.nodes.iter().all(|node| node.control.is_serving()) {
             assert!(Duration::from_nanos(rig.nodes[0].now.time.0) < FORMS_WITHIN, "no cluster has formed");
             rig.wait(TICK);
@@ -99,7 +106,8 @@ impl ClusterRig {
     fn reach_between(&self, one: Owner, other: Owner) -> Reach {
         let disturbed =
             [one.node, other.node].map(|node| self.reach[node]).into_iter().find(|&it| it != Reach::Sound);
-        disturbed.filter(|_| one.shard.is_some()).unwrap_or_default()
+        let is_apart = self.apart.is_some_and(|pair| pair.contains(&one.node) && pair.contains(&other.node));
+        disturbed.or(is_apart.then_some(Reach::Silent)).filter(|_| one.shard.is_some()).unwrap_or_default()
     }
 
     /// Returns whether there were any.

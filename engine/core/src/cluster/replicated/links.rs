@@ -5,13 +5,14 @@
 //! ticks, so a change of that is what starts an election.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::codec::{FrameTag, Reader, Violation, put};
 use crate::cluster::peer::{LinkId, Peers};
 use crate::context::{Alarm, Context};
-use crate::types::NodeId;
+use crate::types::{ClockOffset, NodeId, Time, WallTime};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Status {
@@ -19,7 +20,12 @@ pub(super) struct Status {
     pub is_ready: bool,
     pub is_stopping: bool,
     pub alarm: Option<Alarm>,
+    /// How many other nodes are sound for it.
+    pub reaches: usize,
 }
+
+/// Nodes notice a death or a return at different moments, so one must reach more for this long before that counts.
+const SETTLING: Duration = Duration::from_secs(1);
 
 /// Counts the changes to a shard's links.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +34,11 @@ pub(super) struct Epoch(u64);
 #[derive(Debug, Default)]
 struct Link {
     id: Option<LinkId>,
+    dialled: WallTime,
+    /// That of the other node, by its first status.
+    clock: Option<ClockOffset>,
+    /// Since when the other node has reached more nodes than this one, and whether that has come to count.
+    reaches_more: Option<(Time, bool)>,
     /// The default until the other end has sent its own.
     status: Status,
     is_sound: bool,
@@ -86,6 +97,24 @@ impl Links {
         self.by_node.get(&node).filter(|link| link.status.is_ready)?.id
     }
 
+    pub fn clock_of(&self, node: NodeId) -> Option<ClockOffset> {
+        self.by_node.get(&node)?.clock
+    }
+
+    /// Whether the node is the better place for a leader, because a partial partition keeps some clients from this one.
+    pub fn reaches_more(&self, node: NodeId) -> bool {
+        self.by_node.get(&node).is_some_and(|link| matches!(link.reaches_more, Some((_, true))))
+    }
+
+    pub fn reach(&self) -> usize {
+        self.by_node.values().filter(|link| link.is_sound).count()
+    }
+
+    /// Whether any other node has replicated queues, and so wants to know what this one can reach.
+    pub fn is_watched(&self) -> bool {
+        !self.accepted.is_empty()
+    }
+
     /// The default for this node, and for one that is not sound.
     pub fn status_of(&self, node: NodeId) -> Status {
         self.by_node.get(&node).filter(|link| link.is_sound).map(|link| link.status).unwrap_or_default()
@@ -99,9 +128,11 @@ impl Links {
     }
 
     /// The end that has dialled sends an empty frame, to ask for the other's status.
-    pub fn handle_status(&mut self, id: LinkId, frame: &[u8]) -> Result<(), Violation> {
+    pub fn handle_status(&mut self, id: LinkId, frame: &[u8], now: WallTime) -> Result<(), Violation> {
         if let Some(link) = self.dialled(id) {
-            link.status = Reader::new(&frame[1..]).read()?;
+            let reading;
+            (link.status, reading) = Reader::new(&frame[1..]).read()?;
+            link.clock.get_or_insert(ClockOffset::least(reading, link.dialled..=now));
             self.epoch.0 += 1;
         } else if self.accepted.iter().all(|&(known, _)| known != id) {
             self.accepted.push((id, None));
@@ -126,10 +157,12 @@ impl Links {
         if self.version.replace(topology.version()) != Some(topology.version()) {
             self.follow_members(peers, shard);
         }
+        let reach = self.reach();
         for (&node, link) in &mut self.by_node {
             let id = *link.id.get_or_insert_with(|| {
                 let id = peers.dial(&topology.member(node).expect("it is a member").address, Some(node), now);
                 peers.send(id, &[FrameTag::Status as u8]);
+                link.dialled = shard.now.wall;
                 id
             });
             let is_sound = link.status.is_ready && !peers.is_suspect(id, now);
@@ -137,6 +170,10 @@ impl Links {
                 self.epoch.0 += 1;
                 link.changed = self.epoch;
             }
+            let since = link.reaches_more.map_or(now, |(since, _)| since);
+            let counts = since + SETTLING <= now;
+            self.epoch.0 += u64::from(counts && link.reaches_more == Some((since, false)));
+            link.reaches_more = (is_sound && link.status.reaches > reach).then_some((since, counts));
         }
     }
 
@@ -151,10 +188,10 @@ impl Links {
         }
     }
 
-    pub fn tell_status(&mut self, status: Status, peers: &mut Peers) {
+    pub fn tell_status(&mut self, status: Status, now: WallTime, peers: &mut Peers) {
         for (id, told) in &mut self.accepted {
             if told.replace(status) != Some(status) {
-                peers.send_with(*id, |frame| put(&(FrameTag::Status as u8, status), frame));
+                peers.send_with(*id, |frame| put(&(FrameTag::Status as u8, status, now), frame));
             }
         }
     }

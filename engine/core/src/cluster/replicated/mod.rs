@@ -212,7 +212,7 @@ impl Replicated {
         shard: &mut Context,
     ) -> Result<(), Violation> {
         if tag == FrameTag::Status {
-            return self.shared.links.handle_status(link, &frame);
+            return self.shared.links.handle_status(link, &frame, shard.now.wall);
         }
         self.route(Received::new(from, frame)?, shard);
         Ok(())
@@ -256,13 +256,13 @@ impl Replicated {
             Phase::Stopping { gives_up_at } if gives_up_at <= now => Phase::GivenUp,
             unchanged => unchanged,
         };
-        let alarm = shard.alarm.filter(|alarm| matches!(alarm, Alarm::Memory | Alarm::Disk));
-        self.shared
-            .links
-            .tell_status(Status { is_ready: self.is_active(), is_stopping: shard.stopping, alarm }, peers);
-        if self.is_active() && self.queues.len() > 0 {
-            self.shared.links.check(peers, shard);
+        let (is_ready, links) = (self.is_active(), &mut self.shared.links);
+        if is_ready && (self.queues.len() > 0 || links.is_watched()) {
+            links.check(peers, shard);
         }
+        let alarm = shard.alarm.filter(|alarm| matches!(alarm, Alarm::Memory | Alarm::Disk));
+        let status = Status { is_ready, is_stopping: shard.stopping, alarm, reaches: links.reach() };
+        links.tell_status(status, shard.now.wall, peers);
         if std::mem::replace(&mut self.epoch, self.shared.links.epoch()) != self.epoch || self.phase != before
         {
             self.wake_all();

@@ -15,7 +15,7 @@ use super::summary::Roles;
 use crate::cluster::codec::{FrameTag, Reader, Refusal, Violation};
 use crate::cluster::consensus::RaftMessage;
 use crate::link::{Holding, Outcome, PublisherKind, Subscription};
-use crate::types::{ChannelId, NodeId, QueueId};
+use crate::types::{ChannelId, ClockOffset, NodeId, QueueId};
 
 /// Says which queue a frame is about.
 #[derive(Clone, Copy, Debug)]
@@ -87,8 +87,9 @@ pub(super) enum Packet {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum MemberPacket {
-    /// With the data of entries that have these terms and lengths. A leader needs no entry kept up to `compacted`.
-    Raft { message: RaftMessage, entries: Vec<(u64, u32)>, compacted: u64 },
+    /// With the data of entries that have these terms and lengths. A leader needs no entry kept up to `compacted`, and
+    /// the queue's `clock` is so far ahead of the sender's.
+    Raft { message: RaftMessage, entries: Vec<(u64, u32)>, compacted: u64, clock: ClockOffset },
     /// Begins a transfer to a follower that the log cannot bring up to date.
     Survey(TransferId),
     /// With where the follower's lanes end.

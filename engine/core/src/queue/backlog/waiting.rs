@@ -32,11 +32,12 @@ impl Backlog {
     #[inline]
     pub fn release_due(
         &mut self,
+        now: WallTime,
         step: &mut Step,
         shard: &mut Context,
         store: &Store,
     ) -> Result<(), Interrupt> {
-        while self.release_first_due(shard.now.wall, store) {
+        while self.release_first_due(now, store) {
             step.spend_one()?;
         }
         self.runs.reserve(self.waiting.len(), &mut shard.budget);

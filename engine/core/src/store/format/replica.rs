@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{DiskField, JournalEntry, MAX_NUMBER, take, take_number};
 use crate::store::values::{HardState, LaneChange, LaneName, LogPosition, Mark, Seq, Undo};
+use crate::types::ClockOffset;
 
 const FOUNDED: u8 = 1;
 const HARD_STATE: u8 = 2;
@@ -36,10 +37,10 @@ impl<'a> ReplicaRecord<'a> {
                 [index, term, next_run].iter().for_each(|word| word.put(out));
                 put_bytes(summary, out);
             }
-            Self::HardState(HardState { node, generation, term, vote, commit }) => {
+            Self::HardState(HardState { node, generation, term, vote, commit, clock }) => {
                 HARD_STATE.put(out);
                 generation.put(out);
-                [node, term, vote, commit].iter().for_each(|word| word.put(out));
+                [node, term, vote, commit, &clock.0.cast_unsigned()].iter().for_each(|word| word.put(out));
             }
             Self::Entry { index, term, data } => {
                 ENTRY.put(out);
@@ -69,6 +70,7 @@ impl<'a> ReplicaRecord<'a> {
                 term: take_number(bytes)?,
                 vote: take(bytes)?,
                 commit: take_number(bytes)?,
+                clock: ClockOffset(take::<u64>(bytes)?.cast_signed()),
             }),
             ENTRY => Self::Entry {
                 index: take_number(bytes)?,

@@ -31,7 +31,7 @@ use super::values::{
     HardState, LaneChange, LaneId, LaneName, LogEntry, LogPosition, Payload, SafePoint, Seq, Ticket,
 };
 use super::wakeups::Wakeups;
-use crate::types::QueueId;
+use crate::types::{ClockOffset, QueueId};
 
 #[derive(Debug, Default)]
 pub(super) struct Replicas {
@@ -71,6 +71,11 @@ impl Replicas {
 impl Store {
     pub(crate) fn replica(&self, queue: QueueId) -> Option<&Replica> {
         self.replicas.by_queue.get(&queue)
+    }
+
+    /// That of the times in the queue's messages and marks.
+    pub(crate) fn clock_of(&self, queue: QueueId) -> ClockOffset {
+        self.replica(queue).map(|replica| replica.hard_state.clock).unwrap_or_default()
     }
 
     /// Has the lanes that a queue drops from now on kept for [`Self::found_replica`], as if a restart had found them.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::{Mark, Seq};
+use crate::types::ClockOffset;
 
 /// What a member of a Raft group must never forget, and which member of which group that is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +13,8 @@ pub(crate) struct HardState {
     pub term: u64,
     pub vote: u64,
     pub commit: u64,
+    /// That of the times in the queue's messages and marks.
+    pub clock: ClockOffset,
 }
 
 /// The last entry that a replica's lanes reflect. Index 0 is that of a replica which has nothing yet.

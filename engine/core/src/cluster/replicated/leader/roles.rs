@@ -46,14 +46,14 @@ pub(super) fn successor(group: &Group, env: &Env) -> Option<NodeId> {
     let is_unfit =
         env.cx.shard.stopping || group.unsaved_for(env.now()).is_some_and(|wait| wait >= HUNG_DISK);
     let is_unwelcome = |node| env.is_draining(node) || !wanted.contains(&node);
-    if !is_unfit && !is_unwelcome(local) {
-        return None;
-    }
-    let voters = group.roles().voters.iter().copied().filter(|&node| node != local);
+    let is_better = |&node: &NodeId| {
+        is_unfit || !is_unwelcome(node) && (is_unwelcome(local) || env.shared.links.reaches_more(node))
+    };
+    let voters = group.roles().voters.iter().copied().filter(|&node| node != local).filter(is_better);
     let able = voters
         .filter(|&node| has_caught_up(node, group, env) && !env.shared.links.status_of(node).is_stopping);
     // Among equals the choice differs from queue to queue, so that one node does not inherit them all.
-    able.filter(|&node| is_unfit || !is_unwelcome(node)).min_by_key(|&node| {
+    able.min_by_key(|&node| {
         (is_unwelcome(node), (node.0 ^ env.queue().0).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     })
 }

@@ -288,9 +288,8 @@ impl Session {
         proposer.demand(env);
         let (records, record) = (&mut env.shared.records, proposer.record_mut(self.node));
         let shares = |len| len >= Message::SHARE_FROM;
-        messages.for_each(env.cx.shard.now.wall, &mut env.shared.head, shares, |message| {
-            records.push_split(message)
-        });
+        let now = env.cx.store.clock_of(env.def.address.id).apply(env.cx.shard.now);
+        messages.for_each(now.wall, &mut env.shared.head, shares, |message| records.push_split(message));
         let hosted = env.hosted.wake(env.def.address.id).expect("the queue is open");
         hosted.publish(records.iter(), kind, env.cx, |offset, _| record.note_refused(record.next + offset));
         records.reset(KEPT_BYTES);
@@ -327,7 +326,8 @@ impl Session {
             };
             self.awaited = names.iter().map(awaited).fold(self.awaited, Awaited::max);
             put(&Event::Deliver { client, redelivered, names }, &mut self.events);
-            let (_, size) = codec::write_messages(messages, cx.shard.now.wall, usize::MAX, &mut self.events);
+            let (_, size) =
+                codec::write_messages(messages, queue.now(&cx.shard).wall, usize::MAX, &mut self.events);
             to.spend(size + u64::from(count) * DELIVERY_OVERHEAD);
         } else {
             to.spend(messages.map(delivery_cost).sum());
@@ -377,7 +377,12 @@ impl Session {
                 self.awaited.max(if message.is_some() { Awaited::Changes } else { Awaited::NextEntry });
             put(&Event::Answer(key, reply), &mut self.events);
             if message.is_some() {
-                codec::write_messages(message.into_iter(), cx.shard.now.wall, usize::MAX, &mut self.events);
+                codec::write_messages(
+                    message.into_iter(),
+                    queue.now(&cx.shard).wall,
+                    usize::MAX,
+                    &mut self.events,
+                );
             }
         }
     }

@@ -241,7 +241,8 @@ impl Group {
                 self.node.report_unreachable(to.0);
             } else if let Some(message) = RaftMessage::encode(&message) {
                 let entries = data.iter().map(|entry| (entry.term, entry.data.len() as u32)).collect();
-                let packet = MemberPacket::Raft { message, entries, compacted: self.tail().compacted().0 };
+                let (compacted, clock) = (self.tail().compacted().0, env.cx.store.clock_of(env.queue()));
+                let packet = MemberPacket::Raft { message, entries, compacted, clock };
                 env.send(to, &Packet::Member(packet), data.iter().map(|entry| &entry.data[..]));
             }
         }

@@ -19,7 +19,7 @@ use crate::cluster::codec::Violation;
 use crate::cluster::consensus::StepError;
 use crate::control::ControlRequest;
 use crate::store::{HardState, Replica};
-use crate::types::{NodeId, Time};
+use crate::types::{ClockOffset, NodeId, Time};
 
 pub(super) struct Member {
     group: Group,
@@ -47,7 +47,8 @@ impl Member {
             stored.and_then(|replica| Summary::decode(&replica.applied().summary)).unwrap_or_default();
         let roles = Roles { voters: founders.clone(), learners: Vec::new() };
         let summary = Summary { roles, change: None, sessions: earlier.sessions }.encode();
-        let hard_state = HardState { term: 1, commit: 1, ..blank_state(env) };
+        let hard_state =
+            HardState { term: 1, commit: 1, clock: env.cx.store.clock_of(queue), ..blank_state(env) };
         env.cx.store.found_replica(queue, hard_state, &summary);
         env.cx.store.replica(queue).map(Self::of)
     }
@@ -100,6 +101,15 @@ impl Member {
     }
 }
 
+/// Takes on the queue's time, which is `ahead` of the leader's.
+fn follow_clock(leader: NodeId, ahead: ClockOffset, env: &mut Env) {
+    let saved = env.cx.store.replica(env.queue()).expect("a member has a replica").hard_state();
+    let clock = env.shared.links.clock_of(leader).map_or(saved.clock, |leader| leader.plus(ahead));
+    if clock != saved.clock {
+        env.cx.store.save_hard_state(env.def.address.id, HardState { clock, ..saved });
+    }
+}
+
 fn blank_state(env: &Env) -> HardState {
     HardState { node: env.local().0, generation: env.replicas.generation, ..HardState::default() }
 }
@@ -136,13 +146,14 @@ impl Member {
         let is_from_leader =
             |term| (self.group.leader(), self.group.term()) == (Some(from), term) && self.leader.is_none();
         match packet {
-            MemberPacket::Raft { message, entries, compacted } => {
+            MemberPacket::Raft { message, entries, compacted, clock } => {
                 let (message, term) =
                     (group::decode_message(message, (from, env.local()), &entries, data)?, self.group.term());
                 let is_current = message.term >= term;
                 self.step(message, env)?;
                 if is_current && self.group.leader() == Some(from) {
                     self.election.note_leader_heard(env);
+                    follow_clock(from, clock, env);
                     self.group.process(env);
                     self.group.compact(compacted);
                 }

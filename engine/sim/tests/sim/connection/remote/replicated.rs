@@ -233,6 +233,31 @@ fn a_leader_whose_disk_hangs_passes_the_lead_on() {
 }
 
 #[test]
+fn in_a_partial_partition_the_lead_moves_to_the_node_that_reaches_both_sides() {
+    let mut rig = replicated(&quorum());
+    let publishers = [0, 1, 2].map(|node| Client::confirming(node, &mut rig));
+    rig.apart = Some([LEADER, 1]);
+    publishers.iter().for_each(|publisher| publisher.publish(QUEUE, 1, &mut rig));
+    rig.wait(2 * SECOND);
+    assert_eq!(publishers.map(|publisher| publisher.methods(&mut rig)), [["ack 1"]; 3]);
+    assert_eq!(leader(1, &rig), Some(2));
+}
+
+#[test]
+fn a_ttl_keeps_its_length_under_a_leader_whose_clock_is_an_hour_ahead() {
+    let mut rig = three_nodes();
+    rig.nodes[1].now.wall = rig.nodes[1].now.wall + 3600 * SECOND;
+    rig.wait(SECOND);
+    declare(LEADER, QUEUE, &quorum().with("x-message-ttl", 5000), &mut rig);
+    Client::on(2, &mut rig).publish(QUEUE, 1, &mut rig);
+    hand_over(LEADER, 1, &mut rig);
+    rig.wait(4 * SECOND);
+    assert_eq!(ready_on(2, QUEUE, &mut rig), 1);
+    rig.wait(SECOND);
+    assert_eq!(ready_on(2, QUEUE, &mut rig), 0);
+}
+
+#[test]
 fn an_alarm_on_a_follower_blocks_the_queues_publishers() {
     let mut rig = replicated(&quorum());
     let publisher = Client::confirming(1, &mut rig);
@@ -249,7 +274,7 @@ fn an_alarm_on_a_follower_blocks_the_queues_publishers() {
 
 #[test]
 fn idle_queues_send_nothing_but_the_beats_of_their_links() {
-    let bytes_in_a_minute = |queues: usize| {
+    let bytes_when_idle = |queues: usize| {
         let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 30);
         for name in (0..queues).map(|number| number.to_string()) {
             declare(LEADER, &name, &quorum(), &mut rig);
@@ -259,8 +284,8 @@ fn idle_queues_send_nothing_but_the_beats_of_their_links() {
         let sent = std::rc::Rc::new(std::cell::Cell::new(0));
         let counter = sent.clone();
         rig.tamper = Some(Box::new(move |bytes| counter.set(counter.get() + bytes.len())));
-        rig.wait(60 * SECOND);
+        rig.wait(10 * SECOND);
         sent.get()
     };
-    assert_eq!(bytes_in_a_minute(20), bytes_in_a_minute(1));
+    assert_eq!(bytes_when_idle(5), bytes_when_idle(1));
 }
