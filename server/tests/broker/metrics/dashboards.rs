@@ -69,10 +69,12 @@ fn every_panel_and_alert_finds_its_data() {
         *query = variables.iter().fold(query.clone(), |query, (name, value)| query.replace(name, value));
     }
     let alerts = fs::read_to_string(format!("{DASHBOARDS}/prometheus/alerts.yml")).unwrap();
+    // Every such word is a family, but for one label.
     let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     waiting.extend(
         words
             .filter(|word| ["leveret_", "rabbitmq_", "process_"].iter().any(|it| word.starts_with(it)))
+            .filter(|&word| word != "rabbitmq_cluster")
             .map(Into::into),
     );
 
