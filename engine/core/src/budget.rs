@@ -65,7 +65,7 @@ pub(crate) fn portion_of(room: usize) -> usize {
     room / PORTIONS
 }
 
-/// What a shard holds memory for, outside its store.
+/// What a shard holds memory for, apart from its store's pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryUse {
     /// Bytes that were read from a socket, and wait for their connection to go on.
@@ -93,10 +93,12 @@ pub enum MemoryUse {
     /// The buffers of links to other nodes. They have no share, since credit and windows bound them, and come out of
     /// all the others.
     Links,
+    /// What the store and the runs keep in memory about messages on disk. It too comes out of all the shares.
+    Index,
 }
 
 impl MemoryUse {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Input,
         Self::ParkedFrames,
         Self::PartialBodies,
@@ -109,6 +111,7 @@ impl MemoryUse {
         Self::LettersInFlight,
         Self::Waits,
         Self::Links,
+        Self::Index,
     ];
 
     pub(crate) const WITH_CEILINGS: [Self; 3] = [Self::Deliveries, Self::Replies, Self::PartialBodies];
@@ -127,6 +130,7 @@ impl MemoryUse {
             Self::LettersInFlight => "letters_in_flight",
             Self::Waits => "waits",
             Self::Links => "links",
+            Self::Index => "index",
         }
     }
 
@@ -134,7 +138,7 @@ impl MemoryUse {
     #[inline]
     fn parts(self) -> usize {
         match self {
-            Self::Links => 0,
+            Self::Links | Self::Index => 0,
             Self::Input | Self::Replies | Self::SpareBuffers | Self::Waits => 1,
             Self::Loads | Self::Letters => 2,
             Self::LettersInFlight => 3,
@@ -198,8 +202,11 @@ impl Budget {
         self.available = self.limit.saturating_sub(topology + self.held.clients);
         let overdraft =
             |purpose: MemoryUse| self.held(purpose).saturating_sub(self.available / PARTS * purpose.parts());
-        let overdrafts: usize =
-            MemoryUse::WITH_CEILINGS.into_iter().chain([MemoryUse::Links]).map(overdraft).sum();
+        let overdrafts: usize = MemoryUse::WITH_CEILINGS
+            .into_iter()
+            .chain([MemoryUse::Links, MemoryUse::Index])
+            .map(overdraft)
+            .sum();
         let part = self.limit / PARTS;
         let parts = self.available.saturating_sub(overdrafts).div_ceil(part.max(1));
         let before = std::mem::replace(&mut self.shared, part * parts.clamp(SHARED_AT_LEAST, PARTS));

@@ -12,6 +12,7 @@ use crate::routing::Route;
 use crate::settings::ClientSettings;
 use crate::stats::{Gain, ShardStats};
 use crate::topology::{Name, Topology};
+use crate::turns::DiskTurns;
 use crate::types::{Now, QueueId, Random, RecordBuf, WaitList};
 
 /// A resource that has run low. While it is, no publish is accepted.
@@ -45,6 +46,7 @@ pub(crate) struct Context {
     pub next_flight: u64,
     /// Those that have messages to copy from lane to lane, and wait for the store's congestion to end.
     pub waiting_movers: WaitList<QueueId>,
+    pub disk_turns: DiskTurns,
     /// How many queues take in messages faster than their length limits can drop them.
     pub overrun_queues: usize,
     pub settings: ClientSettings,
@@ -82,6 +84,7 @@ impl Context {
             waiting_forwarders: WaitList::new(),
             next_flight: 1,
             waiting_movers: WaitList::new(),
+            disk_turns: DiskTurns::new(),
             overrun_queues: 0,
             settings,
             stopping: false,

@@ -27,6 +27,7 @@ pub mod stats;
 mod stop;
 pub mod store;
 pub mod topology;
+mod turns;
 pub mod types;
 mod waiting;
 

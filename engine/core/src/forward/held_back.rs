@@ -1,53 +1,42 @@
-//! The letters that could not arrive, and when they are tried again.
+//! The letters that could not arrive. [`Rounds`] says when they are tried again.
 //!
 //! They wait in memory while the shard has few, and otherwise move to their source's overflow lane.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::letter::{Letter, Stored, StoredMessage};
 use super::overflow::{Loading, OverflowLane};
+use super::rounds::{Rounds, Setback};
+use super::route;
+use crate::context::Context;
 use crate::store::{LaneId, LaneSummary, MarkState, Store};
 use crate::topology::QueueDef;
 use crate::types::Time;
 
-/// The pause between rounds, and a shorter one for while a target is making room.
-const PAUSE: Duration = Duration::from_millis(500);
-const PAUSE_AFTER_SUCCESS: Duration = Duration::from_millis(20);
-/// A round reads every letter, so the more there are, the longer the pause.
-const PAUSE_PER_LETTER: Duration = Duration::from_micros(50);
-
-/// What could let a letter through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Need {
-    /// A topology other than the one with this version, on which it had no route.
-    Route(u64),
-    /// Room in a target, which may come at any time.
-    Room,
-}
+/// A round needs no turn for so many letters, so finding out that a target is still full never waits in line.
+const TRIES_WITHOUT_TURN: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct HeldBack {
     /// Oldest first, and younger than those in `overflow`.
     in_memory: VecDeque<Letter>,
-    /// How many at the front of `in_memory` belong to the current round.
+    /// How many at the front of `in_memory` the current round has yet to try.
     due: usize,
+    /// Those that it has tried in vain, which go back to the front when it ends.
+    tried: VecDeque<Letter>,
     /// Of those in memory.
     body_bytes: u64,
     overflow: Option<OverflowLane>,
-    /// The most easily met need of those that were held back since the last round began.
-    need: Option<Need>,
-    paused_since: Time,
-    had_success: bool,
+    rounds: Rounds,
 }
 
 impl HeldBack {
     pub fn len(&self) -> u64 {
-        self.in_memory.len() as u64 + self.overflow.as_ref().map_or(0, OverflowLane::len)
+        self.len_in_memory() as u64 + self.overflow.as_ref().map_or(0, OverflowLane::len)
     }
 
     pub fn len_in_memory(&self) -> usize {
-        self.in_memory.len()
+        self.in_memory.len() + self.tried.len()
     }
 
     pub fn body_bytes(&self) -> u64 {
@@ -60,8 +49,10 @@ impl HeldBack {
 
     /// Adds a letter that a restart found. It is tried at once.
     pub fn recover(&mut self, letter: Letter) {
-        self.keep_in_memory(letter);
+        self.body_bytes += u64::from(letter.message().body_size);
+        self.in_memory.push_back(letter);
         self.due = self.in_memory.len();
+        self.rounds.start_afresh();
     }
 
     pub fn recover_overflow(&mut self, lane: LaneId, summary: LaneSummary, store: &Store) {
@@ -78,100 +69,129 @@ impl HeldBack {
             ));
         }
         self.overflow = Some(overflow);
+        self.rounds.start_afresh();
     }
 
-    pub fn push(&mut self, letter: Letter, need: Need, now: Time, store: &mut Store) {
-        if self.need.is_none() {
-            self.paused_since = now;
+    pub fn push(&mut self, letter: Letter, setback: Setback, now: Time, store: &mut Store) {
+        self.rounds.note_setback(setback, letter.is_retry(), now);
+        self.end_try(&letter);
+        if let (Some(overflow), Stored::InOverflow { current: true }) = (&mut self.overflow, letter.stored())
+        {
+            return overflow.check_in(&letter, store);
         }
-        if self.need.is_none() || need == Need::Room {
-            self.need = Some(need);
-        }
-        match (&mut self.overflow, letter.stored()) {
-            (Some(overflow), Stored::InOverflow { current: true }) => overflow.check_in(&letter, store),
-            _ => self.keep_in_memory(letter.held_back(store)),
-        }
-    }
-
-    fn keep_in_memory(&mut self, letter: Letter) {
         self.body_bytes += u64::from(letter.message().body_size);
-        self.in_memory.push_back(letter);
+        let list = if letter.is_retry() { &mut self.tried } else { &mut self.in_memory };
+        list.push_back(letter.held_back(store));
     }
 
-    fn pop_from_memory(&mut self) -> Option<Letter> {
+    /// Notes that a letter is no longer on its way.
+    pub fn end_try(&mut self, letter: &Letter) {
+        if letter.is_retry() {
+            self.rounds.end_try();
+        }
+    }
+
+    /// Takes the oldest letter in memory.
+    fn pop_oldest(&mut self) -> Option<Letter> {
+        let Some(letter) = self.tried.pop_front() else { return self.pop_untried() };
+        Some(self.count_out(letter))
+    }
+
+    fn pop_untried(&mut self) -> Option<Letter> {
         let letter = self.in_memory.pop_front()?;
         self.due = self.due.saturating_sub(1);
-        self.body_bytes -= u64::from(letter.message().body_size);
         if self.in_memory.capacity() > 4 * self.in_memory.len() {
             self.in_memory.shrink_to(2 * self.in_memory.len());
         }
-        Some(letter)
+        Some(self.count_out(letter))
+    }
+
+    fn count_out(&mut self, letter: Letter) -> Letter {
+        self.body_bytes -= u64::from(letter.message().body_size);
+        letter
     }
 
     /// Moves the oldest letter in memory to disk. Returns whether there was any.
-    pub fn move_to_disk(&mut self, source: &QueueDef, now: Time, store: &mut Store) -> Result<bool, Loading> {
-        let Some(oldest) = self.in_memory.front() else { return Ok(false) };
-        self.overflow.get_or_insert_with(|| OverflowLane::open(source, store)).push(oldest, store)?;
+    pub fn move_to_disk(&mut self, source: &QueueDef, store: &mut Store) -> Result<bool, Loading> {
+        let Some(oldest) = self.tried.front().or(self.in_memory.front()) else { return Ok(false) };
+        let is_due = self.tried.is_empty() && self.due > 0;
+        self.overflow.get_or_insert_with(|| OverflowLane::open(source, store)).push(oldest, is_due, store)?;
         oldest.message().settle(store);
-        if self.due > 0 && self.need.replace(Need::Room).is_none() {
-            // It has missed its try in this round, so there must be another whatever the others need.
-            self.paused_since = now;
-        }
-        self.pop_from_memory();
+        self.pop_oldest();
         Ok(true)
     }
 
-    pub fn note_success(&mut self) {
-        self.had_success = true;
-    }
-
-    pub fn is_in_round(&self) -> bool {
-        self.due > 0 || self.overflow.as_ref().is_some_and(OverflowLane::is_in_round)
-    }
-
-    /// A round starts only when the last one is over.
     pub fn next_round(&self) -> Option<Time> {
-        let pause = if self.had_success { PAUSE_AFTER_SUCCESS } else { PAUSE };
-        // Looking for a change of topology reads no letter, so it need not wait for longer when there are many.
-        let letters = if self.need? == Need::Room { self.len().try_into().unwrap_or(u32::MAX) } else { 0 };
-        (!self.is_in_round()).then(|| self.paused_since + pause + PAUSE_PER_LETTER * letters)
+        self.rounds.next()
     }
 
-    pub fn start_round_if_due(&mut self, now: Time, topology_version: u64) {
-        if self.next_round().is_none_or(|round| round > now) {
-            return;
-        }
-        (self.paused_since, self.had_success) = (now, false);
-        if self.need.take_if(|need| *need != Need::Route(topology_version)).is_some() {
+    pub fn start_round_if_due(&mut self, source: &QueueDef, shard: &Context) {
+        let may_have_routes = || !route::waits_for_exchange(source, &shard.topology);
+        if self.rounds.start_if_due(shard.now.time, shard.topology.version(), may_have_routes) {
             self.due = self.in_memory.len();
             self.overflow.iter_mut().for_each(OverflowLane::start_round);
         }
     }
 
-    /// The next letter of the current round.
-    pub fn pop_due(&mut self, store: &mut Store) -> Result<Option<Letter>, Loading> {
-        if let Some(overflow) = self.overflow.as_mut().filter(|overflow| overflow.is_in_round())
-            && let Some(letter) = overflow.check_out(store)?
-        {
-            return Ok(Some(letter));
+    pub fn end_round_if_over(&mut self, source: &QueueDef, shard: &mut Context) {
+        if self.rounds.end_if_over(self.has_untried(), shard.now.time) {
+            std::mem::take(&mut self.tried).into_iter().rev().for_each(|it| self.in_memory.push_front(it));
+            self.due = 0;
+            self.overflow.iter_mut().for_each(OverflowLane::end_round);
+            shard.disk_turns.retries.end(source.address.id);
         }
-        Ok(if self.due > 0 { self.pop_from_memory() } else { None })
+        if self.len() == 0 {
+            self.rounds.forget();
+        }
+    }
+
+    fn has_untried(&self) -> bool {
+        self.due > 0 || self.overflow.as_ref().is_some_and(OverflowLane::is_in_round)
+    }
+
+    /// Whether the current round has a letter to try now.
+    pub fn has_due(&self) -> bool {
+        self.has_untried() && self.rounds.wants_try().is_some()
+    }
+
+    /// The next letter of the current round. It fails while the source waits for the store or for its turn.
+    pub fn pop_due(
+        &mut self,
+        source: &QueueDef,
+        shard: &mut Context,
+        store: &mut Store,
+    ) -> Result<Option<Letter>, Loading> {
+        let Some(tries) = self.rounds.wants_try() else { return Ok(None) };
+        let mut letter = None;
+        if let Some(overflow) = self.overflow.as_mut().filter(|overflow| overflow.is_in_round()) {
+            if tries >= TRIES_WITHOUT_TURN
+                && !shard.disk_turns.retries.take(source.address.id, shard.now.time)
+            {
+                return Err(Loading);
+            }
+            letter = overflow.check_out(store)?;
+        }
+        if letter.is_none() && self.due > 0 {
+            letter = self.pop_untried();
+        }
+        Ok(letter.inspect(|_| self.rounds.begin_try()))
     }
 
     pub fn purge(&mut self, store: &mut Store) {
-        while let Some(letter) = self.pop_from_memory() {
+        while let Some(letter) = self.pop_oldest() {
             letter.message().settle(store);
         }
         self.overflow.iter_mut().for_each(|overflow| overflow.purge(store));
-        self.need = None;
+        self.rounds.forget();
     }
 
     #[cfg(any(test, feature = "checks"))]
     pub fn check_invariants(&self) {
-        let sizes = self.in_memory.iter().map(|letter| u64::from(letter.message().body_size));
+        let sizes =
+            self.in_memory.iter().chain(&self.tried).map(|letter| u64::from(letter.message().body_size));
         assert_eq!(self.body_bytes, sizes.sum::<u64>());
         assert!(
-            self.len() == 0 || self.need.is_some() || self.is_in_round(),
+            self.len() == 0 || self.rounds.next().is_some() || self.rounds.is_under_way(),
             "a letter has another try coming"
         );
     }

@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::held_back::{HeldBack, Need};
+use super::held_back::HeldBack;
 use super::letter::{Letter, Stored, StoredMessage};
 use super::overflow::{self, Loading};
+use super::rounds::Setback;
 use super::route::{self, Sent};
 use crate::budget::{Budget, MemoryUse};
 use crate::context::Context;
 use crate::control::LeaseState;
 use crate::link::{Publisher, Receipt};
 use crate::store::{LaneId, LaneSummary, SafePoint, Store};
-use crate::topology::QueueDef;
+use crate::topology::{QueueDef, Topology};
 use crate::types::{DeathReason, ForwardCause, MessageFlags, QueueId, Ring, Time};
 
 /// The most that one source has in flight, however much room the shard has.
@@ -65,7 +66,10 @@ struct Flight {
     letter: Letter,
     /// Those that have not refused it.
     targets: Vec<QueueId>,
-    was_refused: bool,
+    refused_by: Vec<QueueId>,
+    /// As in a [`Setback`].
+    routed_on: u64,
+    is_outsized: bool,
     was_cut_off: bool,
     answers_due: u32,
     bytes: usize,
@@ -156,12 +160,17 @@ impl Letters {
         }
         let mut forwarded = Forwarded::default();
         if !shard.stopping {
-            self.held_back.start_round_if_due(shard.now.time, shard.topology.version());
+            self.held_back.start_round_if_due(source, shard);
         }
-        let is_loading = self.prepare_retries(shard, store).is_err();
+        let is_loading = self.prepare_retries(source, shard, store).is_err();
         forwarded.has_more = self.send_step(source, &mut forwarded.losses, shard, store);
         self.reserve(&mut shard.budget);
         forwarded.has_more |= self.move_to_disk_step(source, shard, store);
+        self.held_back.end_round_if_over(source, shard);
+        if self.is_at_rest() {
+            // A ring keeps its slots, which are in no budget, and held-back letters may keep this one for days.
+            self.flights = Ring::starting_at(self.flights.next_number());
+        }
         forwarded.has_more |= !is_loading && self.wants_retries(shard);
         self.reserve(&mut shard.budget);
         forwarded
@@ -185,12 +194,17 @@ impl Letters {
     fn wants_retries(&self, shard: &Context) -> bool {
         let most = (shard.budget.portion(MemoryUse::Letters) / BYTES_PER_LETTER)
             .clamp(UNSENT.start, RETRIES_PER_SYNC);
-        self.held_back.is_in_round() && self.unsent.len() < most && !shard.stopping
+        self.held_back.has_due() && self.unsent.len() < most && !shard.stopping
     }
 
-    fn prepare_retries(&mut self, shard: &Context, store: &mut Store) -> Result<(), Loading> {
+    fn prepare_retries(
+        &mut self,
+        source: &QueueDef,
+        shard: &mut Context,
+        store: &mut Store,
+    ) -> Result<(), Loading> {
         while self.wants_retries(shard)
-            && let Some(letter) = self.held_back.pop_due(store)?
+            && let Some(letter) = self.held_back.pop_due(source, shard, store)?
         {
             self.prepare(letter, store);
         }
@@ -261,22 +275,28 @@ impl Letters {
         shard: &Context,
         store: &mut Store,
     ) {
-        let letter = self.pop_unsent();
+        let (letter, routed_on) = (self.pop_unsent(), shard.topology.version());
         match sent {
             Sent::To { targets, answers, bytes } => {
+                let is_outsized = letter.is_retry()
+                    && (bytes as u64 > store.room_for_copies()
+                        || never_fits(&letter, &targets, &shard.topology));
                 let bytes = bytes + BYTES_PER_LETTER;
                 self.bytes_in_flight += bytes;
                 self.flights.push(Flight {
                     letter,
                     targets,
-                    was_refused: false,
+                    refused_by: Vec::new(),
+                    routed_on,
+                    is_outsized,
                     was_cut_off: false,
                     answers_due: answers,
                     bytes,
                 });
             }
             Sent::Nowhere if !letter.has_arrived() && letter.outlasts_no_route(source) => {
-                self.hold_back(letter, Need::Route(shard.topology.version()), shard.now.time, store);
+                let setback = Setback { routed_on, refused_by: &[], is_outsized: false };
+                self.hold_back(letter, setback, shard.now.time, store);
             }
             Sent::Nowhere => {
                 self.finish(&letter, store);
@@ -298,7 +318,7 @@ impl Letters {
             return false;
         }
         for _ in 0..LETTERS_PER_STEP {
-            if !matches!(self.held_back.move_to_disk(source, shard.now.time, store), Ok(true)) {
+            if !matches!(self.held_back.move_to_disk(source, store), Ok(true)) {
                 return false;
             }
             // One letter always moves, since loading that very letter can be what congests the store.
@@ -313,7 +333,7 @@ impl Letters {
     pub fn handle_refused(&mut self, number: u64, by: QueueId, refusal: Refusal) {
         let Some(flight) = self.flights.get_mut(number) else { return };
         flight.targets.retain(|&target| target != by);
-        flight.was_refused = true;
+        flight.refused_by.push(by);
         if let Refusal::Unreachable { may_have_arrived } = refusal {
             flight.was_cut_off = true;
             flight.letter.note_repeated(may_have_arrived);
@@ -346,16 +366,15 @@ impl Letters {
         losses: &mut Losses,
         store: &mut Store,
     ) {
-        let Flight { mut letter, targets, was_refused, was_cut_off, bytes, .. } =
+        let Flight { mut letter, targets, refused_by, routed_on, is_outsized, was_cut_off, bytes, .. } =
             self.flights.take(number).expect("the caller has just counted its answer");
         self.bytes_in_flight -= bytes;
-        if letter.is_retry() && !was_refused {
-            self.held_back.note_success();
-        }
+        let was_refused = !refused_by.is_empty();
         let is_purged = letter.is_retry() && number < self.purged_below;
         if (was_cut_off || was_refused && letter.outlasts_refusal(source)) && !is_purged {
             letter.note_taken_by(targets);
-            return self.hold_back(letter, Need::Room, now, store);
+            let setback = Setback { routed_on, refused_by: &refused_by, is_outsized };
+            return self.hold_back(letter, setback, now, store);
         }
         self.finish(&letter, store);
         if was_refused && !is_purged {
@@ -363,13 +382,14 @@ impl Letters {
         }
     }
 
-    fn hold_back(&mut self, letter: Letter, need: Need, now: Time, store: &mut Store) {
+    fn hold_back(&mut self, letter: Letter, setback: Setback, now: Time, store: &mut Store) {
         self.body_bytes -= u64::from(letter.message().body_size);
-        self.held_back.push(letter, need, now, store);
+        self.held_back.push(letter, setback, now, store);
     }
 
     fn finish(&mut self, letter: &Letter, store: &mut Store) {
         self.body_bytes -= u64::from(letter.message().body_size);
+        self.held_back.end_try(letter);
         letter.message().settle(store);
     }
 
@@ -398,4 +418,10 @@ impl Letters {
         assert_eq!(self.first_tries, self.unsent.iter().filter(|(_, letter)| !letter.is_retry()).count());
         self.held_back.check_invariants();
     }
+}
+
+/// Whether one of the `targets` would refuse the letter even if it were empty.
+fn never_fits(letter: &Letter, targets: &[QueueId], topology: &Topology) -> bool {
+    let mut limits = targets.iter().filter_map(|&id| topology.queue(id)?.settings.max_length_bytes);
+    limits.any(|limit| u64::from(letter.message().body_size) > limit)
 }

@@ -8,14 +8,15 @@
 //! 3. Once every target has answered, the source settles its own copy. A crash before that may duplicate
 //!    the message, but never loses it.
 //!
-//! A letter that must arrive and could not is held back, and starts again at step 1 in the next round of
-//! retries.
+//! A letter that must arrive and could not is held back, and starts again at step 1 in a later [round](rounds)
+//! of retries.
 
 mod death;
 mod held_back;
 mod letter;
 mod letters;
 mod overflow;
+mod rounds;
 mod route;
 
 use std::ops::Range;

@@ -61,21 +61,30 @@ impl OverflowLane {
         self.body_bytes
     }
 
-    /// Copies a letter here, unless it is lost. The caller settles the original.
-    pub fn push(&mut self, letter: &Letter, store: &mut Store) -> Result<(), Loading> {
+    /// Copies a letter here, unless it is lost. The caller settles the original. If it `is_due`, the current round
+    /// will come to the copy.
+    pub fn push(&mut self, letter: &Letter, is_due: bool, store: &mut Store) -> Result<(), Loading> {
         let message = letter.read(store).ok_or(Loading)?;
         if message.flags.has(MessageFlags::LOST) {
             return Ok(());
         }
         let properties = &[&letter.prefix(), message.properties].concat();
         let copy = RecordBuf::from(Message { properties, ..message });
-        self.end = store.append(self.lane, copy.record()) + 1;
+        let seq = store.append(self.lane, copy.record());
+        self.end = seq + 1;
+        if is_due {
+            self.round = if self.is_in_round() { self.round.start } else { seq }..self.end;
+        }
         self.count_in(letter.message());
         Ok(())
     }
 
     pub fn start_round(&mut self) {
         self.round = 0..self.end;
+    }
+
+    pub fn end_round(&mut self) {
+        self.round = 0..0;
     }
 
     pub fn is_in_round(&self) -> bool {
@@ -89,7 +98,7 @@ impl OverflowLane {
         });
         let mut in_round = live.take_while(|&seq| seq < self.round.end);
         let Some(seq) = in_round.find(|&seq| store.mark(self.lane, seq) == Mark::default()) else {
-            self.round = 0..0;
+            self.end_round();
             return Ok(None);
         };
         let record = store.read(self.lane, seq).ok_or(Loading)?;

@@ -9,7 +9,7 @@ use super::letter::Letter;
 use crate::context::Context;
 use crate::link::{Destinations, Outbox, Receipt};
 use crate::routing::{RoutingInput, delay_of};
-use crate::topology::{QueueAddress, QueueDef};
+use crate::topology::{QueueAddress, QueueDef, Topology};
 use crate::types::headers::{headers_where, with_headers};
 use crate::types::{Body, DeathReason, ForwardCause, Message, MessageFlags, QueueId, RecordBuf};
 
@@ -34,6 +34,14 @@ pub(super) fn send(
         ForwardCause::Died(reason) => send_dead(source, message, reason, Some(letter), Some(receipt), shard),
         ForwardCause::DelayEnded => send_delayed(source, message, letter.taken_by(), receipt, shard),
     }
+}
+
+/// Whether every dead letter of `source` would be held back, whatever its key, because their exchange does not exist.
+pub(super) fn waits_for_exchange(source: &QueueDef, topology: &Topology) -> bool {
+    let exists =
+        |name: &str| topology.vhost(&source.vhost).is_some_and(|vhost| vhost.exchange(name).is_some());
+    source.settings.is_at_least_once()
+        && source.settings.dead_letter.as_ref().is_some_and(|target| !exists(&target.exchange))
 }
 
 /// For `reject-publish-dlx`. The publisher gets a nack, so nothing waits for the outcome. Returns whether it had a route.

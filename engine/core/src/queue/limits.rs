@@ -1,12 +1,19 @@
 //! What a queue may keep: message TTLs, length limits, and the cap on unacked messages.
 
+use std::time::Duration;
+
 use super::backlog::{Head, HeadSummary};
 use super::position::MessageRef;
 use super::step::Interrupt;
 use super::{Queue, QueueContext};
 use crate::context::Context;
 use crate::topology::Overflow;
-use crate::types::{DeathReason, ForwardCause};
+use crate::types::{DeathReason, ForwardCause, WallTime};
+
+/// A queue needs a [turn](crate::turns) to dead-letter expired messages only if it is this far behind with them, and
+/// has more than so many messages. One that keeps up, or has little to do, never waits behind the others.
+const FAR_BEHIND: Duration = Duration::from_secs(1);
+const EXPIRED_WITHOUT_TURN: u64 = 1024;
 
 /// Slows a shard's publishers while a drop-head queue is behind with its drops, as it is when its dead letters wait.
 #[derive(Debug, Default)]
@@ -73,7 +80,8 @@ impl Queue {
     ) -> Result<bool, Interrupt> {
         if let Some(head) = first {
             let summary = self.backlog.summary_of(head, &mut cx.store)?;
-            if summary.expires.is_some_and(|expires| expires <= self.now(&cx.shard).wall) {
+            if let Some(expired) = summary.expires.filter(|&expires| expires <= self.now(&cx.shard).wall) {
+                self.take_turn_if_behind(head, expired, cx)?;
                 self.drop_head(head, summary, DeathReason::Expired, cx);
                 return Ok(true);
             }
@@ -83,6 +91,22 @@ impl Queue {
         } else {
             Ok(false)
         }
+    }
+
+    fn take_turn_if_behind(
+        &self,
+        head: Head,
+        expired: WallTime,
+        cx: &mut QueueContext,
+    ) -> Result<(), Interrupt> {
+        let needs_turn = self.now(&cx.shard).wall.since(expired) > FAR_BEHIND
+            && self.backlog.ready() > EXPIRED_WITHOUT_TURN
+            && self.def.settings.dead_letter.is_some()
+            && cx.store.has_paged_out_from(head.lane, head.position.seq());
+        if needs_turn && !cx.shard.disk_turns.expiries.take(self.def.address.id, cx.shard.now.time) {
+            return Err(Interrupt::AwaitsTurn);
+        }
+        Ok(())
     }
 
     fn drop_oldest(&mut self, cx: &mut QueueContext) -> Result<bool, Interrupt> {

@@ -172,6 +172,7 @@ impl Queue {
         let served = self.serve(&mut Step::default(), cx);
         if served.is_ok() {
             self.consumers.repay_loans(&mut cx.shard.outbox);
+            cx.shard.disk_turns.expiries.end(self.def.address.id);
         }
         self.pace_publishers(served.is_err(), cx);
         self.backlog.write_off_lost_bytes(&mut cx.store);

@@ -41,4 +41,6 @@ pub(super) enum Interrupt {
     AwaitsForwarder,
     /// Too many waiting messages have yet to move to disk.
     AwaitsRuns,
+    /// Other queues have the turns at dead-lettering what has expired on disk.
+    AwaitsTurn,
 }

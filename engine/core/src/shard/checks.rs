@@ -19,7 +19,7 @@ pub struct LeakCheck {
     windows: usize,
     held: u64,
     holders: usize,
-    /// Bytes of the budget, over all its uses but the buffers of links.
+    /// Bytes of the budget, over all its uses but the buffers of links and the index.
     reserved: usize,
     receipts: usize,
     /// Batches and connections that wait for something.
@@ -99,7 +99,7 @@ impl Shard {
             holders: self.holders(),
             reserved: MemoryUse::ALL
                 .into_iter()
-                .filter(|&purpose| purpose != MemoryUse::Links)
+                .filter(|&purpose| !matches!(purpose, MemoryUse::Links | MemoryUse::Index))
                 .map(|purpose| self.cx.shard.budget.held(purpose))
                 .sum(),
             receipts: self.receipts.len(),

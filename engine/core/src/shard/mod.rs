@@ -282,6 +282,7 @@ impl Shard {
             || self.cx.throttle.can_serve_line()
             || self.can_wake_forwarders()
             || self.can_wake_movers()
+            || self.cx.shard.disk_turns.next_deadline().is_some_and(|due| due <= self.cx.shard.now.time)
             || self.cx.throttle.loads.has_work()
             || self.receipts.can_answer(self.is_behind_with_waits(), &self.cx.store)
             || self.cx.shard.outbox.owes_credit() && self.takes_publishes()
@@ -344,6 +345,9 @@ impl Shard {
             }
         }
         self.serve_line();
+        for id in self.cx.shard.disk_turns.call_next(self.cx.shard.now.time) {
+            self.advance_queue(id);
+        }
         for queue in self.cx.throttle.loads.move_on(&mut self.cx.store, &self.cx.shard.budget) {
             self.hosted.wake(queue);
         }
@@ -416,6 +420,7 @@ impl Shard {
             self.connections.next_deadline(),
             self.hosted.next_deadline(),
             self.cx.store.next_deadline(),
+            self.cx.shard.disk_turns.next_deadline(),
             self.remote.as_ref().and_then(|remote| remote.next_deadline()),
         ];
         // Polling the store can end its congestion, after the turn has said that there is no more to do.

@@ -18,6 +18,7 @@ use crate::link::Command;
 use crate::progress::STALL_TIME;
 use crate::store::Store;
 use crate::types::Time;
+use crate::waiting::BYTES_PER_RUN;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// The part of its usual memory that the store keeps.
@@ -50,6 +51,9 @@ impl Shard {
     pub(super) fn rebalance(&mut self) {
         let (shard, throttle) = (&mut self.cx.shard, &mut self.cx.throttle);
         throttle.account(shard);
+        let index = self.cx.store.index_size();
+        let held = shard.budget.held(MemoryUse::Index);
+        shard.budget.adjust(MemoryUse::Index, held, index.bytes + index.runs * BYTES_PER_RUN);
         let topology =
             shard.topology.footprint() as usize / shard.outbox.shards() + shard.stats.exchanges.footprint();
         let clients = ClientCounts {

@@ -4,7 +4,7 @@ use std::iter::Take;
 use std::ops::Range;
 
 use super::Store;
-use super::lanes::{Applied, LaneSummary, ReadablePage};
+use super::lanes::{Applied, BlockRef, LaneSummary, ReadablePage};
 use super::values::{LaneChange, LaneId, LaneName, LaneRole, Mark, Seq};
 use crate::types::{QueueId, Record, RecordIter};
 
@@ -124,6 +124,13 @@ impl Store {
     pub(crate) fn read_if_in_memory(&self, id: LaneId, seq: Seq) -> Option<Record<'_>> {
         let block = &self.lanes[id].blocks()[self.lanes[id].find(seq)?];
         self.lanes.records_from(id, ReadablePage { first: block.first(), key: block.page()? }, seq).next()
+    }
+
+    /// Has the block of `seq` fetched, with no reader waiting for it.
+    pub(crate) fn prefetch(&mut self, id: LaneId, seq: Seq) {
+        if let Some(index) = self.lanes[id].find(seq) {
+            self.loader.fetch(&mut self.lanes, BlockRef { lane: id, index });
+        }
     }
 
     /// How much reading `seq` would fetch from disk, or `None` if it is in memory.

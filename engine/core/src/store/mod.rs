@@ -56,7 +56,7 @@ use self::format::ShardEpoch;
 pub(crate) use self::format::{EntryParts, Outline};
 use self::journal::Journal;
 pub use self::lanes::LaneSummary;
-use self::lanes::Lanes;
+use self::lanes::{IndexSize, Lanes};
 use self::paging::{Loader, Spiller};
 use self::permits::Permits;
 pub use self::recovery::{
@@ -193,6 +193,22 @@ impl Store {
     pub(crate) fn scale_memory(&mut self, fraction: f64) {
         self.sizes.scale_memory(fraction);
         self.lanes.scale_memory(fraction);
+    }
+
+    /// As of the last tick.
+    #[inline]
+    pub(crate) fn index_size(&self) -> IndexSize {
+        self.lanes.index_size()
+    }
+
+    /// Whether a block of every run can stay in memory.
+    pub(crate) fn has_room_for_runs(&self) -> bool {
+        self.lanes.has_room_for_runs()
+    }
+
+    /// Has the blocks that are fetched from the queue's runs stay in memory longer than any others.
+    pub(crate) fn note_merging(&mut self, queue: QueueId) {
+        self.lanes.note_merging(queue);
     }
 
     /// Whether publishers should wait. This clears with no help from consumers, unless the disk is full.

@@ -198,6 +198,7 @@ impl Store {
         self.loader.tick();
         let journaled = self.journal.tick();
         self.lanes.drop_spare_pages();
+        self.lanes.measure_index();
         let has_new_pages = self.lanes.age_pages();
         let has_sparse_segments = self.compact();
         self.needs_tick = journaled > 0 || has_new_pages || has_sparse_segments || self.space.is_full();

@@ -7,7 +7,10 @@
 //!
 //! A batch that follows on from a run is added to it, so messages with equal delays make one run. Otherwise runs of
 //! about the same length are merged, eight into one, which keeps their number and the copies of each message down
-//! to a logarithm of the count.
+//! to a logarithm of the count. A merge reads from all of its runs at once, so owners take [turns](crate::turns) at it.
+//!
+//! Messages are recalled a few at a time, from all runs in turn. If the store cannot keep a block of each run, that
+//! would fetch many blocks for those few. So an owner that has many due messages then merges those too.
 //!
 //! A move adds the copy and settles the original in one batch of the journal, and leaves every run in order. So a
 //! crash loses and repeats nothing, and a merge that it cuts short needs no record.
@@ -18,8 +21,8 @@ mod wait;
 
 pub(crate) use self::moves::Excess;
 use self::moves::Merge;
-pub(crate) use self::run::Part;
 use self::run::Run;
+pub(crate) use self::run::{BYTES_PER_RUN, Part};
 pub(crate) use self::wait::Wait;
 use crate::budget::{Budget, MemoryUse};
 use crate::forward::{Loading, StoredMessage};
@@ -42,10 +45,14 @@ pub(crate) struct Runs {
     merges: Vec<Merge>,
     /// Its part of the shard's budget, for the owner's messages that wait in memory.
     reserved: usize,
-    /// More messages may be due than have been counted, and the store is fetching the next.
-    is_counting: bool,
+    /// More messages may be due than have been counted, and the store is fetching the next of the run at this index.
+    counting: Option<usize>,
     /// The store is fetching a message that is to move.
     is_loading: bool,
+    /// The run that a due message was last recalled from.
+    last_recalled: Option<LaneId>,
+    /// A priority whose due messages have lately been recalled from more than one run.
+    scattered: Option<u8>,
 }
 
 impl Runs {
@@ -79,50 +86,56 @@ impl Runs {
     }
 
     pub fn is_counting(&self) -> bool {
-        self.is_counting
+        self.counting.is_some()
     }
 
     /// Counts a step's worth of the messages whose time has come as [`Part::Due`], and returns how many.
     pub fn count_due(&mut self, now: WallTime, store: &mut Store) -> u64 {
         let mut count = 0;
-        self.is_counting = false;
-        for run in &mut self.runs {
-            for _ in 0..MESSAGES_PER_STEP {
-                let counted = run.count_if_due(now, store);
-                self.is_counting |= counted.is_err();
-                if !matches!(counted, Ok(true)) {
-                    break;
+        // It goes on where it stopped, so the block that was fetched is used before another is asked for.
+        let first = self.counting.take().unwrap_or(0).min(self.runs.len());
+        for index in (first..self.runs.len()).chain(0..first) {
+            while count < MESSAGES_PER_STEP as u64 {
+                match self.runs[index].count_if_due(now, store) {
+                    Ok(true) => count += 1,
+                    Ok(false) => break,
+                    Err(Loading) => {
+                        self.counting = Some(index);
+                        return count;
+                    }
                 }
-                count += 1;
-            }
-            if count >= MESSAGES_PER_STEP as u64 || self.is_counting {
-                break;
             }
         }
         count
     }
 
-    /// Among the runs that are `wanted`, the index of the one whose `part` has the earliest wait, and that wait.
+    fn indices_where(&self, wanted: impl Fn(&Run) -> bool) -> Vec<usize> {
+        (0..self.runs.len()).filter(|&index| wanted(&self.runs[index])).collect()
+    }
+
+    /// Of the runs at `indices`, the one whose `part` has the earliest wait, and that wait. It reads only the runs
+    /// that may be that one.
     fn earliest(
-        runs: &mut [Run],
+        &mut self,
+        indices: &[usize],
         part: Part,
-        wanted: impl Fn(&Run) -> bool,
         store: &mut Store,
     ) -> Result<Option<(usize, Wait)>, Loading> {
-        let mut earliest: Option<(usize, Wait)> = None;
-        for (index, run) in runs.iter_mut().enumerate().filter(|(_, run)| run.len(part) > 0 && wanted(run)) {
-            let wait = run.first(part, store)?;
-            if earliest.is_none_or(|(_, least)| wait < least) {
-                earliest = Some((index, wait));
+        loop {
+            let bounds = indices.iter().filter_map(|&index| Some((self.runs[index].bound(part)?, index)));
+            let Some((bound, index)) = bounds.min() else { return Ok(None) };
+            let wait = self.runs[index].first(part, store)?;
+            // The stand-in for a lost message has the earliest wait of all.
+            if wait <= bound {
+                return Ok(Some((index, wait)));
             }
         }
-        Ok(earliest)
     }
 
     /// The first of the waiting messages, if its time has come.
     pub fn first_due(&mut self, now: WallTime, store: &mut Store) -> Result<Option<Next>, Loading> {
         let may_be_due = |run: &Run| run.next_due().is_some_and(|due| due <= now);
-        let first = Self::earliest(&mut self.runs, Part::Waiting, may_be_due, store)?;
+        let first = self.earliest(&self.indices_where(may_be_due), Part::Waiting, store)?;
         Ok(first.filter(|(_, wait)| wait.due <= now).map(|(run, wait)| Next {
             run,
             part: Part::Waiting,
@@ -131,13 +144,19 @@ impl Runs {
     }
 
     pub fn first(&mut self, priority: u8, part: Part, store: &mut Store) -> Result<Option<Next>, Loading> {
-        let first = Self::earliest(&mut self.runs, part, |run| run.priority() == priority, store)?;
+        let first = self.earliest(&self.indices_where(|run| run.priority() == priority), part, store)?;
         Ok(first.map(|(run, wait)| Next { run, part, wait }))
     }
 
     /// Copies a message to the end of `lane`, with no mark. [`Self::settle_taken`] must follow in the same turn.
     pub fn recall(&mut self, next: Next, lane: LaneId, store: &mut Store) -> Result<StoredMessage, Loading> {
-        let (_, copy) = self.runs[next.run].take(next.part, |_, message| message.into(), store)?;
+        let run = &mut self.runs[next.run];
+        let (_, copy) = run.take(next.part, |_, message| message.into(), store)?;
+        if next.part == Part::Due
+            && self.last_recalled.replace(run.lane()).is_some_and(|last| last != run.lane())
+        {
+            self.scattered = Some(run.priority());
+        }
         Ok(StoredMessage::of(lane, store.append(lane, copy.record()), copy.record()))
     }
 

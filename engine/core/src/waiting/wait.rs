@@ -20,6 +20,11 @@ impl Wait {
         Self { due, seq, returns, suspect }
     }
 
+    /// It is no later than any other wait that ends at `due`.
+    pub(super) fn earliest_at(due: WallTime) -> Self {
+        Self { due, ..Self::default() }
+    }
+
     pub fn mark(self) -> Mark {
         Mark { returns: self.returns, suspect: self.suspect, state: MarkState::Due(self.due) }
     }

@@ -59,7 +59,7 @@ impl MemoryBreakdown {
             | MemoryUse::Links
             | MemoryUse::Deliveries => &mut self.connections,
             MemoryUse::PartialBodies => &mut self.partial_bodies,
-            MemoryUse::Loads | MemoryUse::Waits => &mut self.messages,
+            MemoryUse::Loads | MemoryUse::Waits | MemoryUse::Index => &mut self.messages,
             MemoryUse::Unacked => &mut self.unacked,
             MemoryUse::Letters | MemoryUse::LettersInFlight => &mut self.letters,
         }

@@ -30,8 +30,9 @@ use self::steps::DeadBlocks;
 pub(super) use self::steps::Walk;
 use super::format::IndexedLane;
 use super::format::ShardEpoch;
-use super::values::{BlockId, Extent, LaneChange, LaneId, LaneName, Page, Seq, Sizes, Undo};
-use crate::types::{Record, RecordIter};
+use super::values::{BlockId, Extent, LaneChange, LaneId, LaneName, LaneRole, Page, Seq, Sizes, Undo};
+use crate::turns;
+use crate::types::{QueueId, Record, RecordIter};
 
 #[derive(Debug)]
 pub(super) struct Lanes {
@@ -41,10 +42,21 @@ pub(super) struct Lanes {
     excerpts: Excerpts,
     dead: DeadBlocks,
     sizes: Sizes,
+    index: IndexSize,
+    /// The last queues to have had turns at merging their runs, latest first.
+    merging: [Option<QueueId>; turns::AT_ONCE],
     /// Since the last eviction, a lane or the whole shard has grown past its share of memory.
     is_over_share: bool,
     /// It changes whenever a lane's numbers may come to be used again.
     edition: u16,
+}
+
+/// What stays in memory however many messages move to disk.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct IndexSize {
+    /// Of the lists of blocks, and of the lanes that are runs.
+    pub bytes: usize,
+    pub runs: usize,
 }
 
 /// Where a block is in its lane. It holds only until a message is next removed; a [`BlockId`] lasts.
@@ -82,6 +94,8 @@ impl Lanes {
             excerpts: Excerpts::default(),
             dead: DeadBlocks::default(),
             sizes,
+            index: IndexSize::default(),
+            merging: Default::default(),
             is_over_share: false,
             edition: 0,
         }
@@ -266,6 +280,40 @@ impl Lanes {
         self.cache.spare_bytes()
     }
 
+    /// As [`Self::measure_index`] last found it.
+    #[inline]
+    pub fn index_size(&self) -> IndexSize {
+        self.index
+    }
+
+    /// Whether a block of every run can stay in memory.
+    pub fn has_room_for_runs(&self) -> bool {
+        self.index.runs * self.sizes.block <= self.sizes.memory
+    }
+
+    pub fn note_merging(&mut self, queue: QueueId) {
+        let last = self.merging.len() - 1;
+        let place = self.merging.iter().position(|&other| other == Some(queue)).unwrap_or(last);
+        self.merging[..=place].rotate_right(1);
+        self.merging[0] = Some(queue);
+    }
+
+    /// Whether the lane is a run of a queue that is merging.
+    pub fn is_merging(&self, id: LaneId) -> bool {
+        let name = self[id].name();
+        name.role() == LaneRole::Run && self.merging.contains(&Some(name.queue))
+    }
+
+    pub fn measure_index(&mut self) {
+        let (mut blocks, mut runs) = (0, 0);
+        for (_, lane) in self.iter() {
+            // A lane's first block is part of what its queue is taken to cost.
+            blocks += lane.blocks().capacity().saturating_sub(1);
+            runs += usize::from(lane.name().role() == LaneRole::Run);
+        }
+        self.index = IndexSize { bytes: blocks * size_of::<Block>() + runs * size_of::<Lane>(), runs };
+    }
+
     /// Its `memory` is the present one, where a copy's is that of the start.
     #[inline]
     pub fn sizes(&self) -> &Sizes {
@@ -402,5 +450,6 @@ impl Lanes {
     pub fn finish_recovery(&mut self) {
         self.release_all_dead_blocks();
         self.table.iter_mut().for_each(|(_, lane)| lane.finish_recovery());
+        self.measure_index();
     }
 }

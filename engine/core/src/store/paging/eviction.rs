@@ -12,6 +12,8 @@ use crate::store::values::{LaneId, Sizes};
 /// How well a page can be done without. The greatest is evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Coldness {
+    /// It was fetched for a merge, which gets nowhere unless it has a block of each of its runs at once.
+    Merging,
     /// Its lane's reader is on it.
     Reading,
     /// It takes appends, and has so many bytes. Writing out small pages would make many blocks, each of which
@@ -38,8 +40,16 @@ pub(in crate::store) fn evict(lanes: &mut Lanes, spiller: &mut Spiller, space: &
     let total: usize = lane_bytes.values().sum();
     let mut shard_excess = if total > sizes.evict_above() { total - sizes.evict_down_to() } else { 0 };
     lane_bytes.retain(|&id, bytes| *bytes > lanes.share_of(id));
+    let is_filling = |candidate: &&Candidate| matches!(candidate.coldness, Coldness::Filling(_));
+    let mut filling: usize = candidates.iter().filter(is_filling).map(|candidate| candidate.bytes).sum();
 
     for Candidate { coldness, block, bytes } in candidates {
+        if let Coldness::Filling(_) = coldness {
+            if filling <= sizes.kept_for_filling() {
+                continue;
+            }
+            filling -= bytes;
+        }
         let lane_target = lanes.share_of(block.lane) / 4 * 3;
         // The pages at a lane's two ends are in use, so they go only when the whole shard needs the room.
         let is_in_use = coldness <= Coldness::Ahead(0);
@@ -79,6 +89,8 @@ fn find_candidates(
         }
         let coldness = if block.activity() == Activity::Filling && cached.page.len() <= sizes.block {
             Coldness::Filling(cached.page.len())
+        } else if block.extent().is_some() && lanes.is_merging(at.lane) {
+            Coldness::Merging
         } else if lane.was_read_last(at.index) && cached.is_new {
             Coldness::Reading
         } else if at.index >= lane.read_index() {

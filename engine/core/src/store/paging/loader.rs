@@ -51,7 +51,7 @@ impl Loader {
     }
 
     /// Queues a block to be read, unless it is in memory or on its way there.
-    fn fetch(&mut self, lanes: &mut Lanes, at: BlockRef) {
+    pub fn fetch(&mut self, lanes: &mut Lanes, at: BlockRef) {
         if lanes[at].page().is_none() && lanes[at].activity() == Activity::Idle {
             lanes.set_activity(at, Activity::Loading);
             self.queued.push_back((lanes.id_of(at), 0));
@@ -65,8 +65,9 @@ impl Loader {
         // The more reads are waiting for the disk, the less each lane adds to them.
         let mut window = self.sizes.read_ahead().saturating_sub(self.queued.len() * self.sizes.block / 16);
         if lanes[reader.lane].name().role() == LaneRole::Run {
-            // A queue reads dozens of runs side by side.
-            window = window.min(self.sizes.block / 2);
+            // A queue reads dozens of runs side by side. Without room for a block of each, it would all be evicted unread.
+            let has_room = lanes.has_room_for_runs() || lanes.is_merging(reader.lane);
+            window = window.min(if has_room { self.sizes.block / 2 } else { 0 });
         }
         // Even a tiny block takes some of the window, so that the loop stays short.
         let least_cost = (self.sizes.block / 8).max(1);

@@ -73,6 +73,12 @@ impl Sizes {
         self.memory / 8 * 5
     }
 
+    /// The pages that take appends keep this much between them. Readers could otherwise push them all out at every
+    /// eviction, which would leave a few messages in each block.
+    pub fn kept_for_filling(&self) -> usize {
+        self.memory / 4
+    }
+
     /// Whether journal batches are laid out for quick syncs, at the price of some room: aligned for direct writes,
     /// and in space that has been written before.
     pub fn has_padded_journal(&self) -> bool {

@@ -2,7 +2,9 @@
 
 mod allocations;
 mod budget;
+mod crowds;
 mod disk;
+mod held_back;
 mod lease;
 mod stalls;
 mod waiting;
@@ -10,14 +12,46 @@ mod waiting;
 use std::time::Duration;
 
 use leveret_core::topology::{ApplyTo, Change, Pattern, Policy, PolicyKind, VhostInfo};
-use leveret_core::types::ShardId;
+use leveret_core::types::{ConnectionId, ShardId};
 use leveret_core::{Alarm, Event};
-use leveret_sim::rig::shards::{self, QUEUE, ShardRig};
+use leveret_sim::rig::shards::{self, Delivery, QUEUE, ShardRig};
 use leveret_wire::method::*;
-use leveret_wire::{Frame, TableBuf, frame};
+use leveret_wire::{Frame, Properties, TableBuf, frame};
 
 fn plain() -> TableBuf {
     TableBuf::new()
+}
+
+/// The arguments of a queue that never loses a dead letter.
+fn at_least_once(exchange: &str) -> TableBuf {
+    (plain().with("x-queue-type", "quorum").with("x-overflow", "reject-publish"))
+        .with("x-dead-letter-strategy", "at-least-once")
+        .with("x-dead-letter-exchange", exchange)
+}
+
+/// Declares a durable queue, and binds it by its name.
+fn declare_bound(rig: &mut ShardRig, id: ConnectionId, queue: &str, exchange: &str, arguments: &TableBuf) {
+    let arguments = arguments.as_table();
+    rig.send(id, QueueDeclare { queue, durable: true, arguments, ..Default::default() });
+    rig.send(id, QueueBind { queue, exchange, routing_key: queue, ..Default::default() });
+    assert_eq!(rig.count(id, QueueBindOk::ID), 1);
+}
+
+/// The frames of a persistent publish, whose body is `number` in `len` bytes.
+fn numbered(exchange: &str, key: &str, number: usize, len: usize, properties: Properties) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let publish =
+        BasicPublish { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), ..Default::default() };
+    frame::write_method(&mut bytes, 1, &publish);
+    let properties = Properties { delivery_mode: Some(Properties::PERSISTENT), ..properties }.to_bytes();
+    let digits = number.to_string();
+    let body = " ".repeat(len - digits.len()) + &digits;
+    frame::write_content(&mut bytes, 1, &properties, body.as_bytes(), shards::FRAME_MAX);
+    bytes
+}
+
+fn number_of(delivery: &Delivery) -> usize {
+    str::from_utf8(&delivery.body).unwrap().trim().parse().unwrap()
 }
 
 #[test]
@@ -67,10 +101,7 @@ fn dead_letters_with_no_route_fill_their_queue_until_it_is_purged() {
     for limit in [("x-max-length", 2), ("x-max-length-bytes", 6)] {
         let mut rig = ShardRig::new(1);
         let id = rig.connect();
-        let arguments = (plain().with("x-queue-type", "quorum").with("x-overflow", "reject-publish"))
-            .with("x-dead-letter-exchange", "missing")
-            .with("x-dead-letter-strategy", "at-least-once")
-            .with("x-message-ttl", 0);
+        let arguments = at_least_once("missing").with("x-message-ttl", 0);
         rig.declare(id, &arguments.with(limit.0, limit.1));
         rig.send(id, ConfirmSelect::default());
         for _ in 0..2 {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use leveret_core::MemoryUse;
 use leveret_core::types::ConnectionId;
-use leveret_sim::rig::shards::{self, Delivery, QUEUE, ShardRig};
+use leveret_sim::rig::shards::{Delivery, QUEUE, ShardRig};
 use leveret_wire::method::*;
-use leveret_wire::{Properties, TableBuf, Value, frame};
+use leveret_wire::{Properties, TableBuf, Value};
 
-use super::plain;
+use super::{number_of, plain};
 
 /// About twenty messages may wait in memory.
 const LIMIT: u64 = 512 << 10;
@@ -17,19 +17,7 @@ const COUNT: usize = 6000;
 const WAIT: Duration = Duration::from_secs(100);
 
 fn numbered(exchange: &str, number: usize, len: usize, properties: Properties) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let publish =
-        BasicPublish { exchange: exchange.as_bytes(), routing_key: QUEUE.as_bytes(), ..Default::default() };
-    frame::write_method(&mut bytes, 1, &publish);
-    let properties = Properties { delivery_mode: Some(Properties::PERSISTENT), ..properties }.to_bytes();
-    let digits = number.to_string();
-    let body = " ".repeat(len - digits.len()) + &digits;
-    frame::write_content(&mut bytes, 1, &properties, body.as_bytes(), shards::FRAME_MAX);
-    bytes
-}
-
-fn number_of(delivery: &Delivery) -> usize {
-    str::from_utf8(&delivery.body).unwrap().trim().parse().unwrap()
+    super::numbered(exchange, QUEUE, number, len, properties)
 }
 
 /// The queue's ready messages, its waiting ones, and the bytes of both.
