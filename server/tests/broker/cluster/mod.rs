@@ -7,6 +7,7 @@ mod forming;
 mod healing;
 mod history;
 mod load;
+mod membership;
 mod namespaces;
 mod partitions;
 mod settings;
