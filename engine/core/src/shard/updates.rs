@@ -41,7 +41,12 @@ impl Shard {
     }
 
     fn apply(&mut self, update: &Update) {
-        self.cx.shard.topology = Arc::clone(&update.topology);
+        let before = std::mem::replace(&mut self.cx.shard.topology, Arc::clone(&update.topology));
+        // An idle leader must notice that a member is being drained, or has gone.
+        if let Some(remote) = self.remote.as_mut().filter(|_| !before.members().eq(update.topology.members()))
+        {
+            remote.replicated.wake_all();
+        }
         self.cx.shard.route.forget_topology();
         for def in &update.configured {
             let created = self.configure_queue(def);

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use super::drain_when_back;
+use super::{drain_when_back, quorum, wait_for_replicas};
 use crate::support::{Amqp, Cluster, Leveret, SECRET, free_addresses};
 
 #[test]
@@ -48,12 +48,17 @@ fn a_lone_broker_becomes_a_founder_with_its_users_and_messages() {
     let mut client = cluster[1].amqp();
     client.declare("jobs");
     client.publish_all("jobs", ["one", "two"]);
+    client.declare_with("replicated", &quorum());
+    client.publish("replicated", "three");
     cluster[1].stop();
 
     cluster.set_flags(1, &[]);
     cluster.start_all();
     Amqp::try_connect(cluster[0].address("amqp"), "guest", "guest", "old").unwrap();
     assert_eq!(cluster[2].amqp().drain("jobs"), ["one", "two"]);
+    wait_for_replicas(&cluster, 1);
+    cluster[1].kill();
+    assert_eq!(drain_when_back(&cluster[2], "replicated"), ["three"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::drain_when_back;
+use super::{drain_when_back, quorum, wait_for_replicas};
 use crate::support::{Cluster, Leveret, Signal, assert_contains, leveret, offset_of, overwrite, run};
 
 const REJOINED: &str = "rejoined its cluster under a new id";
@@ -18,6 +18,8 @@ fn copy(from: &Path, to: &Path) {
 fn with_messages_on_a() -> Cluster {
     let cluster = Cluster::start();
     let mut client = cluster[0].amqp();
+    client.declare_with("replicated", &quorum());
+    client.publish("replicated", "kept");
     client.declare("jobs");
     ["<first>", "<second>", "<third>"].into_iter().for_each(|body| client.publish("jobs", body));
     cluster
@@ -57,6 +59,9 @@ fn a_member_with_a_damaged_file_rejoins_by_itself_and_keeps_its_sound_messages()
     assert!(!node.log().contains(REJOINED));
     cluster[1].wait_for_members("a b c");
     assert_eq!(drain_when_back(&cluster[1], "jobs"), ["<first>", "<third>"]);
+    wait_for_replicas(&cluster, 1);
+    cluster[1].stop();
+    assert_eq!(drain_when_back(&cluster[0], "replicated"), ["kept"]);
 }
 
 #[test]

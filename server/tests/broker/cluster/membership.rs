@@ -34,8 +34,10 @@ fn a_queue_moves_with_its_messages_as_replicas_are_added_and_deleted() {
     let mut cluster = Cluster::start();
     let api = cluster[0].api();
     let arguments = json!({"x-queue-type": "quorum", "x-quorum-initial-group-size": 1});
-    api.put("/api/queues/%2F/jobs", json!({"durable": true, "arguments": arguments, "node": "z"})).expect(400);
-    api.put("/api/queues/%2F/jobs", json!({"durable": true, "arguments": arguments, "node": "b"})).expect(201);
+    api.put("/api/queues/%2F/jobs", json!({"durable": true, "arguments": arguments, "node": "z"}))
+        .expect(400);
+    api.put("/api/queues/%2F/jobs", json!({"durable": true, "arguments": arguments, "node": "b"}))
+        .expect(201);
     wait_for_voters(&cluster[0], "jobs", &["b"]);
     cluster[0].amqp().publish("jobs", "kept");
     assert_eq!(cluster[1].api().get(QUORUM_CRITICAL).expect(503).json()["queues"][0]["name"], "jobs");
@@ -50,7 +52,9 @@ fn a_queue_moves_with_its_messages_as_replicas_are_added_and_deleted() {
     let status = api.get(&format!("{route}/status")).json();
     assert_eq!((&status[0]["Node Name"], &status[0]["Raft State"]), (&json!("c"), &json!("leader")));
 
-    for (node, strategy, expected) in [("a", "even", &["c"][..]), ("a", "all", &["a", "c"]), ("b", "even", &["a", "b", "c"])] {
+    for (node, strategy, expected) in
+        [("a", "even", &["c"][..]), ("a", "all", &["a", "c"]), ("b", "even", &["a", "b", "c"])]
+    {
         let choice = json!({"vhost_pattern": ".*", "queue_pattern": "^jo", "strategy": strategy});
         api.post(&format!("/api/queues/quorum/replicas/on/{node}/grow"), choice).expect(204);
         wait_for_voters(&cluster[0], "jobs", expected);
@@ -80,12 +84,18 @@ fn a_drained_node_leads_nothing_and_serves_nobody_until_it_is_revived_or_restart
     let listed = cluster[0].api().get("/api/queues?sort=messages").json();
     let is_whole = |row: &Value| row["messages"] == 1 && row["node"] == row["leader"] && row["node"] != "a";
     assert_eq!(listed.as_array().unwrap().iter().filter(|row| is_whole(row)).count(), 6, "{listed}");
+    let page = cluster[0].api().get("/api/leveret/queue?name=q0").expect(200).json();
+    assert_eq!((&page["queue"]["messages_ready"], page["queue"]["node"] == "a"), (&json!(1), false));
+    let replayed = cluster[0].api().post("/api/leveret/queues/%2F/q1/replay", json!({"to": "q2"}));
+    assert_eq!(replayed.expect(200).json()["moved"], 1);
 
     command(&cluster[0], "drain b").success();
     assert_contains(&command(&cluster[0], "drain c").failure(), "no other node");
     command(&cluster[0], "revive b").success();
     assert!(cluster[1].is_ready());
-    ["node drained", "node revived"].iter().for_each(|what| cluster[0].wait_for_log(&format!("audit: {what}")));
+    ["node drained", "node revived"]
+        .iter()
+        .for_each(|what| cluster[0].wait_for_log(&format!("audit: {what}")));
     cluster[0].restart();
     assert!(cluster[0].is_ready());
     wait_for_replicas(&cluster, 6);
