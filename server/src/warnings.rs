@@ -9,6 +9,8 @@ pub fn about(config: &Config, topology: &Topology) -> Vec<&'static str> {
     let has_chosen_login = Some(config.default_login()) != TopologyDefaults::default().login;
     let memory_limit = config.memory_limit.unwrap_or(u64::MAX);
     let usual_message_size = Config::new("").max_message_size;
+    let own_address = topology.member(topology.local_node()).map(|member| &*member.address);
+    let has_no_peer = |cluster: &ClusterConfig| cluster.peers.iter().all(|peer| Some(&**peer) == own_address);
     let cases = [
         (
             config.amqp_off && config.amqps.is_none(),
@@ -33,6 +35,10 @@ pub fn about(config: &Config, topology: &Topology) -> Vec<&'static str> {
         (
             config.cluster.as_ref().is_some_and(|it| it.secret.len() < ClusterConfig::SOUND_SECRET_BYTES),
             "the cluster's secret is short enough to guess: make one with `openssl rand -hex 32`",
+        ),
+        (
+            config.cluster.as_ref().is_some_and(has_no_peer) && topology.members().nth(1).is_some(),
+            "if this node were wiped, it could found a second cluster: give it the other members as --peers",
         ),
     ];
     cases.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()

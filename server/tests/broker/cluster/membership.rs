@@ -85,7 +85,7 @@ fn a_drained_node_leads_nothing_and_serves_nobody_until_it_is_revived_or_restart
     let is_whole = |row: &Value| row["messages"] == 1 && row["node"] == row["leader"] && row["node"] != "a";
     assert_eq!(listed.as_array().unwrap().iter().filter(|row| is_whole(row)).count(), 6, "{listed}");
     let page = cluster[0].api().get("/api/leveret/queue?name=q0").expect(200).json();
-    assert_eq!((&page["queue"]["messages_ready"], page["queue"]["node"] == "a"), (&json!(1), false));
+    assert_eq!((&page["messages_ready"], page["node"] == "a"), (&json!(1), false));
     let replayed = cluster[0].api().post("/api/leveret/queues/%2F/q1/replay", json!({"to": "q2"}));
     assert_eq!(replayed.expect(200).json()["moved"], 1);
 

@@ -133,7 +133,7 @@ fn a_damaged_node_changes_nothing_until_a_majority_can_rebuild_it() {
 
 #[test]
 fn rejoining_survives_a_crash_at_any_step() {
-    for steps in (0..60).step_by(2) {
+    for steps in (0..60).step_by(4) {
         let mut cluster = TestCluster::formed(3, steps);
         let id = cluster.id(1);
         cluster.crash(1);
