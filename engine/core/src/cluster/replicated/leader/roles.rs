@@ -15,7 +15,9 @@ pub(super) const HUNG_DISK: Duration = Duration::from_secs(5);
 pub(super) fn has_caught_up(node: NodeId, group: &Group, env: &Env) -> bool {
     let is_close =
         group.progress_of(node).is_some_and(|it| it.matched + CAUGHT_UP_ENTRIES >= group.applied());
-    is_close && group.is_replicating_to(node) && env.is_sound(node)
+    // A follower that has returned to an idle queue is sent no entry, and so is never taken out of probing.
+    let has_all = group.progress_of(node).is_some_and(|it| it.matched == group.last_index());
+    (has_all || is_close && group.is_replicating_to(node)) && env.is_sound(node)
 }
 
 /// The next single step. A member that is still there goes only when all the wanted ones vote, so the queue never has
