@@ -51,6 +51,8 @@ pub struct History {
     pub keys_bound: Vec<(QueueIndex, usize)>,
     /// Messages that a client has just seen confirmed or delivered, each with a replicated queue that has it.
     pub just_committed: Vec<(MessageIndex, QueueIndex)>,
+    /// When a cluster's founder last ran as a broker of its own, and so replicated nothing.
+    pub alone_until: Time,
     pub drain_began: Option<Time>,
 }
 

@@ -19,7 +19,7 @@ impl QueueOracle<'_> {
                     && !self.had_outage(pair[0].earliest, pair[1].seen)
                 {
                     self.check_return(pair[0], pair[1]);
-                } else if self.queue.is_replicated && !self.may_be_from_old_leader(pair[1]) {
+                } else if self.was_replicated(pair[0].seen) && !self.may_be_from_old_leader(pair[1]) {
                     self.check_return_in_outage(pair[0], pair[1]);
                 }
             }

@@ -36,6 +36,10 @@ impl QueueOracle<'_> {
         self.history.outages.overlap(from, to)
     }
 
+    pub(super) fn was_replicated(&self, at: Time) -> bool {
+        self.queue.is_replicated && self.history.alone_until < at
+    }
+
     /// The start of the first outage that may have parted the delivery's consumer from the queue.
     pub(super) fn cut_off_at(&self, delivery: &SeenDelivery) -> Time {
         let (outages, node) = (&self.history.outages, self.history.channels[delivery.channel].node);
@@ -74,7 +78,7 @@ impl QueueOracle<'_> {
     /// Whether the broker still knew, when it served channel `later`, what it had done by `at` for `channel`.
     pub(super) fn remembers(&self, at: Time, channel: ChannelIndex, later: ChannelIndex) -> bool {
         self.boot(channel) == self.boot(later) && !self.plan.is_cluster()
-            || self.queue.is_replicated && self.stays_in_touch(channel, at)
+            || self.was_replicated(at) && self.stays_in_touch(channel, at)
             || self.history.is_saved(at, self.boot(channel), self.plan)
     }
 

@@ -63,7 +63,8 @@ impl QueueOracle<'_> {
             saved_at(it.seen) && (!self.plan.is_cluster() || saved_at(it.earliest))
         };
         // A replicated queue delivers only what a majority has synced.
-        let delivered = self.deliveries_of(id).iter().filter(|it| self.queue.is_replicated || is_saved(it));
+        let delivered =
+            self.deliveries_of(id).iter().filter(|it| self.was_replicated(it.seen) || is_saved(it));
         let rejected = source.and_then(|source| source.surely_sent_letter(id, self));
         [confirmed.then_some(published), delivered.map(|it| self.boot(it.channel)).max(), rejected]
             .into_iter()

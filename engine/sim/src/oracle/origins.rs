@@ -65,7 +65,7 @@ impl QueueOracle<'_> {
             // A purge spares unacked messages, and a crash can undo it.
             let may_be_undone = || {
                 self.crashed(wipe.channel, delivery.channel)
-                    || !self.queue.is_replicated && self.had_outage(wipe.sent, delivery.seen)
+                    || !self.was_replicated(wipe.sent) && self.had_outage(wipe.sent, delivery.seen)
             };
             // A node may lack a queue that another already uses, for as long as its declare is unanswered.
             let is_known = !self.plan.is_cluster()

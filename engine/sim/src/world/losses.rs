@@ -115,24 +115,24 @@ impl World {
         }
     }
 
-    /// Takes a backup, or restores the one that was taken.
-    pub(super) fn roll_back(&mut self, node: NodeIndex) {
-        match &self.losses.backup {
-            None if self.brokers.takes_clients(node) => {
-                let files = self.machines[node].copy();
-                self.losses.backup =
-                    Some(Backup { node, files, syncs_since: 0, outdated_at: None, is_exposed: false });
-            }
-            &Some(Backup { node, is_exposed: true, .. })
-                if self.can_lose(node) && self.sole_victim().is_none_or(|victim| victim == node) =>
-            {
-                self.env.count("rollbacks");
-                let backup = self.losses.backup.take().expect("it has just been found");
-                let id = self.lose(node, RestartCause::Damage);
-                self.machines[node].restore(backup.files);
-                self.losses.forfeited.insert(id);
-            }
-            _ => {}
+    pub(super) fn take_backup(&mut self, node: NodeIndex) {
+        if self.env.plan.has(Rollbacks) && self.losses.backup.is_none() && self.brokers.takes_clients(node) {
+            let files = self.machines[node].copy();
+            self.losses.backup =
+                Some(Backup { node, files, syncs_since: 0, outdated_at: None, is_exposed: false });
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if let Some(Backup { node, is_exposed: true, .. }) = self.losses.backup
+            && self.can_lose(node)
+            && self.sole_victim().is_none_or(|victim| victim == node)
+        {
+            self.env.count("rollbacks");
+            let backup = self.losses.backup.take().expect("it has just been found");
+            let id = self.lose(node, RestartCause::Damage);
+            self.machines[node].restore(backup.files);
+            self.losses.forfeited.insert(id);
         }
     }
 

@@ -52,6 +52,9 @@ impl World {
             }
         }
         self.wait_for_recovery();
+        if let Some(node) = self.any_open_node().filter(|_| self.env.one_in(2)) {
+            self.take_backup(node);
+        }
         self.start_clients();
     }
 

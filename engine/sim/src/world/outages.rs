@@ -13,7 +13,7 @@ use crate::plan::Feature::{self, *};
 #[rustfmt::skip]
 const FAULTS: &[Feature] = &[
     Partitions, Partitions, OneWayPartitions, PartialPartitions, BrokenLinks, SlowLinks, Pauses, HungDisks,
-    NodeCrashes, NodeCrashes, Blackouts, ClockSteps, Wipes, Damage, Rollbacks, Rollbacks, Joins, Removals, Drains, Handovers,
+    NodeCrashes, NodeCrashes, Blackouts, ClockSteps, Wipes, Damage, Rollbacks, Rollbacks, Rollbacks, Joins, Removals, Drains, Handovers,
 ];
 /// The engine's clock takes a shorter gap for running time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -68,6 +68,9 @@ impl World {
         let (node, most) = (nodes[0], if spares_majority { 1 } else { nodes.len() / 2 });
         let (minority, rest) = nodes.split_at(self.env.rng.usize(1..=most));
         let victims = if minority.len() == 1 { Victims::One(node) } else { Victims::Several };
+        if self.recovery.all_copies_since.is_some() {
+            self.take_backup(node);
+        }
         match fault {
             Partitions => {
                 self.cut(minority, rest, lasts);
@@ -110,7 +113,7 @@ impl World {
             }
             Wipes => self.wipe(node),
             Damage => self.damage(node),
-            Rollbacks => self.roll_back(node),
+            Rollbacks => self.roll_back(),
             Drains => self.drain_node(node, lasts),
             Handovers => self.move_leaders(node),
             Joins => self.add_member(),

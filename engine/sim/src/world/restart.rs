@@ -69,6 +69,9 @@ impl World {
     pub(super) fn end_process(&mut self, node: NodeIndex) -> usize {
         let broker = self.brokers.take(node);
         self.replicas.forget_run(node);
+        if broker.control.cluster_status().is_none() {
+            self.env.history.alone_until = self.env.now;
+        }
         let held = broker.pause.into_iter().flat_map(|pause| pause.held);
         // A commit that was under way is made whole or not at all.
         for step in held.chain(self.schedule.take_steps_of(node)) {
