@@ -24,15 +24,15 @@ impl<F: FileSystem> Recovery<'_, F> {
         let believes_bounds = label.is_stopping || self.believes_bounds_of(writer);
         // The blocks that the checkpoint carries follow its index, in the index's order.
         let mut next_inline = index.len() as u64;
-        let mut rest = &index.payload.bytes[..];
+        let (mut rest, mut restored) = (&index.payload.bytes[..], Vec::new());
         while !rest.is_empty() {
             let lane = IndexedLane::take(&mut rest).expect("the index has been checked");
             let address = self.lane_for(lane.name);
             if let Some(LaneAddress { shard, id }) = address {
                 let lanes = &mut self.stores[shard].lanes;
-                let bound = if believes_bounds { lane.delivered_below } else { Seq::MAX };
                 lanes.restore(id, &lane);
-                lanes.apply(id, LaneChange::DeliveryBound(bound));
+                lanes.apply(id, LaneChange::DeliveryBound(lane.delivered_below));
+                restored.push(LaneAddress { shard, id });
             }
             for _ in 0..lane.blocks {
                 let block = IndexedBlock::take(&mut rest).expect("the index has been checked");
@@ -53,6 +53,13 @@ impl<F: FileSystem> Recovery<'_, F> {
         }
         if label.has_replicas {
             self.restore_replicas(file, next_inline)?;
+        }
+        // A replicated lane's bound is never voided, since its deliveries wait for the commit even on a full disk.
+        for LaneAddress { shard, id } in restored.into_iter().filter(|_| !believes_bounds) {
+            let lanes = &mut self.stores[shard].lanes;
+            if lanes.get(id).is_some_and(|lane| !lane.is_replicated()) {
+                lanes.apply(id, LaneChange::DeliveryBound(Seq::MAX));
+            }
         }
         Ok(ReplayStart { salt: label.salt, batch: label.next_batch, expects_files: !label.is_stopping })
     }

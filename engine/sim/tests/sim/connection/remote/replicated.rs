@@ -289,3 +289,23 @@ fn idle_queues_send_nothing_but_the_beats_of_their_links() {
     };
     assert_eq!(bytes_when_idle(5), bytes_when_idle(1));
 }
+
+#[test]
+fn a_crash_on_a_full_disk_leaves_a_replica_the_bound_that_its_group_committed() {
+    let mut rig = replicated(&quorum());
+    Client::confirming(LEADER, &mut rig).publish_numbered(0..3, 4, &mut rig);
+    assert_eq!(Client::with_prefetch(LEADER, 1, &mut rig).numbers(&mut rig), [(0, false)]);
+    rig.wait(SECOND);
+    let node = &mut rig.nodes[1];
+    let address = node.control.topology().queue_named("/", QUEUE).unwrap().address;
+    let committed = node.shards[address.shard.index()].replica_contents(address.id);
+
+    // The first restart puts the lane in a checkpoint. A shard whose disk is full then removes its `bounds` file.
+    node.crash();
+    for (name, _) in node.disk.list().unwrap().into_iter().filter(|(name, _)| name.starts_with("bounds")) {
+        node.disk.remove(&name).unwrap();
+    }
+    node.disk.sync_directory().unwrap();
+    node.crash();
+    assert_eq!(node.shards[address.shard.index()].replica_contents(address.id), committed);
+}
