@@ -15,7 +15,7 @@ use crate::plan::Feature::*;
 
 /// A shard's first two reports after a backup may be of batches that the backup has, and a node has up to three shards.
 const SYNCS_IN_DOUBT: u32 = 6;
-/// The manual says that by then the other nodes have saved what they have heard of a node's progress.
+/// By then the other nodes have saved what they have heard of a node's progress.
 const HEARD_WITHIN: Duration = Duration::from_millis(2500);
 
 pub struct Losses {

@@ -44,6 +44,8 @@ use crate::{Coverage, Env, oracle};
 const QUIET: Duration = Duration::from_secs(5);
 /// Longer than a whole cluster takes to answer, with neither a socket nor a disk in use.
 const BRIEFLY: Duration = Duration::from_millis(200);
+/// A change to the topology may wait this far past an outage, for the lease of a node that has gone.
+const LEASES_END_WITHIN: Duration = Duration::from_secs(1);
 /// A run that takes more is going round in circles.
 const MAX_STEPS: u64 = 3_000_000;
 /// How many machines a run may come to have.
@@ -232,8 +234,12 @@ impl World {
     }
 
     fn quiet_since(&self) -> Time {
-        let stalls_end = if self.env.plan.cluster.is_brisk { self.stalls_end } else { Time(0) };
-        self.last_traffic.max(self.env.history.outages.end()).max(stalls_end)
+        let outages_end = self.env.history.outages.end();
+        let since = self.last_traffic.max(outages_end);
+        match self.env.plan.cluster.is_brisk {
+            true => since.max(self.stalls_end).max(outages_end + LEASES_END_WITHIN),
+            false => since,
+        }
     }
 
     fn wait_for_quiet(&mut self) {

@@ -170,6 +170,11 @@ impl World {
         }
     }
 
+    /// For a stream that was waiting to be accepted when its process ended.
+    pub(super) fn refuse(&mut self, stream: StreamId) {
+        self.end_stream(StreamEnd { stream, dialled: true });
+    }
+
     pub(super) fn accept(&mut self, node: NodeIndex, stream: StreamId) {
         let end = StreamEnd { stream, dialled: false };
         let Some(dialler) = self.network.sockets.get(&end.far()) else { return };

@@ -73,12 +73,12 @@ impl World {
             self.env.history.alone_until = self.env.now;
         }
         let held = broker.pause.into_iter().flat_map(|pause| pause.held);
-        // A commit that was under way is made whole or not at all.
         for step in held.chain(self.schedule.take_steps_of(node)) {
-            if let ProcessStep::Commit(writes) = step
-                && self.env.rng.bool()
-            {
-                self.machines[node].save(writes);
+            match step {
+                // A commit that was under way is made whole or not at all.
+                ProcessStep::Commit(writes) if self.env.rng.bool() => self.machines[node].save(writes),
+                ProcessStep::Accept(stream) => self.refuse(stream),
+                _ => {}
             }
         }
         let clients = broker.sockets.values().filter(|socket| !socket.broken).count();
