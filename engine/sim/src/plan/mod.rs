@@ -175,8 +175,13 @@ impl SeedPlan {
 
     /// The longest from a socket's being read to a replicated queue's having committed what came, in a whole cluster.
     pub fn time_to_commit(&self) -> Duration {
+        self.time_to_replicate() + ACKS_WAIT
+    }
+
+    /// The same for what somebody waits for, which is proposed at once.
+    pub fn time_to_replicate(&self) -> Duration {
         let for_room = if self.has(Feature::FullDisk) { LONGEST_STALL } else { Duration::ZERO };
-        (self.lag() + self.disk_delay * 4) * 3 + for_room + ACKS_WAIT
+        (self.lag() + self.disk_delay * 4) * 3 + for_room
     }
 
     /// About how long a packet takes to be synced by another node and answered.

@@ -44,13 +44,18 @@ impl ClientChannel {
         assert!(!self.probed, "message {id} waited in q{queue} for a wake-up that was lost");
         self.last_tag += 1;
         assert_eq!(tag, self.last_tag, "delivery tags must be consecutive");
+        // A leader holds back what it has handed out until that is committed.
+        let earliest = match env.plan.queues[queue].is_replicated {
+            true => env.history.outages.earliest_start(arrival.earliest, env.plan.time_to_replicate()),
+            false => arrival.earliest,
+        };
         let delivery = SeenDelivery {
             message: id,
             queue,
             channel: self.id,
             consumer,
             auto_ack,
-            earliest: arrival.earliest,
+            earliest,
             seen: env.now,
             redelivered,
             returns,
