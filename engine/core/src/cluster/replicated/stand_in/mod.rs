@@ -1,7 +1,7 @@
 //! What a node's channels and forwarders talk to in place of a replicated queue, even on the node that leads it.
 //!
 //! Their commands arrive once and in order, as at any queue, and it alone knows that leaders change and links break. It
-//! keeps all that it has sent until that is committed, and *attaches* to each new leader as `leader/session.rs` describes.
+//! keeps all that it has sent until that is committed, and *attaches* to each new leader as `leader/session` describes.
 //! Meanwhile publishers wait. None is nacked, and no consumer is cancelled.
 
 mod holders;
