@@ -393,6 +393,14 @@ impl Letters {
         letter.message().settle(store);
     }
 
+    pub fn doubt_uncommitted(&mut self, source: QueueId, store: &mut Store) {
+        for (marked, letter) in &mut self.unsent {
+            letter.note_repeated(
+                matches!(marked, SafePoint::Committed(_)) && !store.has_reached(source, *marked),
+            );
+        }
+    }
+
     pub fn purge(&mut self, store: &mut Store) {
         self.purged_below = self.flights.next_number();
         let (retries, first_tries): (VecDeque<_>, _) =

@@ -104,6 +104,11 @@ impl Forwarder {
         self.0.as_mut().map(|letters| letters.handle_stored(numbers, source, now, store)).unwrap_or_default()
     }
 
+    /// Flags as repeated the unsent letters whose marks `source` has not committed.
+    pub fn doubt_uncommitted(&mut self, source: QueueId, store: &mut Store) {
+        self.0.iter_mut().for_each(|letters| letters.doubt_uncommitted(source, store));
+    }
+
     /// Drops the letters that have been held back. Those on their first try still get it.
     pub fn purge(&mut self, store: &mut Store) {
         self.0.iter_mut().for_each(|letters| letters.purge(store));

@@ -14,6 +14,12 @@ impl Queue {
         }
     }
 
+    /// A replicated queue that is deleted commits nothing more, and may have been deposed without knowing. So a later
+    /// leader may have sent the same dead letters.
+    pub fn doubt_uncommitted_letters(&mut self, store: &mut Store) {
+        self.forwarder.doubt_uncommitted(self.def.address.id, store);
+    }
+
     /// Tells its consumers and callers that it is gone.
     pub fn close(&mut self, cx: &mut QueueContext) {
         self.consumers.close(&mut cx.throttle, &mut cx.shard.outbox);

@@ -8,7 +8,12 @@ impl Shard {
     /// Does nothing if the queue does not live here.
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         let cx = &mut self.cx;
-        self.remote.iter_mut().for_each(|remote| remote.replicated.remove(id, cx));
+        if let Some(remote) = &mut self.remote {
+            if let Some(queue) = self.hosted.wake(id).and_then(Hosted::as_queue_mut) {
+                queue.doubt_uncommitted_letters(&mut cx.store);
+            }
+            remote.replicated.remove(id, cx);
+        }
         match self.hosted.remove(id) {
             Some(Hosted::Queue(mut queue)) => {
                 cx.shard.stats.queues_deleted += 1;

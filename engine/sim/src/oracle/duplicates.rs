@@ -41,7 +41,13 @@ impl QueueOracle<'_> {
         {
             return;
         }
-        let flagged = second.redelivered || first.redelivered && !self.precedes(first, second);
+        // The manual says that an old leader's copy of a letter, which has no flag, can arrive after its successor's.
+        let has_two_senders =
+            self.queue.source.map_or(publish.is_delayed() && self.plan.is_cluster(), |source| {
+                self.plan.queues[source].is_replicated
+            }) && self.had_outage(publish.sent, second.seen);
+        let flagged =
+            second.redelivered || first.redelivered && (has_two_senders || !self.precedes(first, second));
         let rule = match self.is_forwarded(publish) {
             true => "a repeated dead letter or delayed message was not flagged",
             false => "a duplicate was not flagged",

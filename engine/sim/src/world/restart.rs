@@ -139,7 +139,7 @@ impl World {
                 Ok(recovered) => break recovered,
                 Err(StoreError::Full { .. }) if disk.is_filled() => disk.make_room(),
                 Err(StoreError::Damaged { .. } | StoreError::Missing { .. } | StoreError::Newer { .. })
-                    if self.env.plan.has(BitFlips) && cause != RestartCause::Repair =>
+                    if self.needs_operator_for_damage(node) && cause != RestartCause::Repair =>
                 {
                     cause = RestartCause::Repair;
                 }
@@ -192,6 +192,12 @@ impl World {
             control::open_store(disk, &topology, &machine.replica_records(), shards, settings, salt)?
         };
         Ok((topology, recovered))
+    }
+
+    /// Only a member of a cluster heals by itself.
+    fn needs_operator_for_damage(&self, node: NodeIndex) -> bool {
+        let topology = Topology::restore(self.machines[node].records(), 1).expect("the records are in order");
+        self.env.plan.has(BitFlips) || self.env.plan.has(Damage) && topology.cluster_id().is_none()
     }
 
     fn launch(&mut self, node: NodeIndex, topology: Topology, recovered: Option<Recovered>) {

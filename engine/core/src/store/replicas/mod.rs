@@ -204,7 +204,10 @@ impl Store {
         assert!(replica.unapplied.is_empty(), "a leader first applies its whole log");
         replica.undo_all(&mut self.lanes);
         replica.lanes.iter().for_each(|&id| self.lanes.resume(id));
-        replica.proposal = Some(Proposal::new(replica.applied.index + 1, replica.applied.next_run));
+        // A run that was taken back has left an empty lane, which the queue is about to drop.
+        let next_runs = replica.lanes.iter().map(|&id| self.lanes[id].name().serial + 1);
+        let next_run = next_runs.fold(replica.applied.next_run, u64::max);
+        replica.proposal = Some(Proposal::new(replica.applied.index + 1, next_run));
     }
 
     /// Takes back all that is not applied. Lanes that the queue drops afterwards stay with the replica.
