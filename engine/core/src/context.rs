@@ -24,6 +24,15 @@ pub enum Alarm {
     NoMajority,
 }
 
+/// What a shard has room for at present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Intake {
+    Nothing,
+    /// Letters, but no publishes. A queue that holds publishers back may itself be waiting for its letters to arrive.
+    Letters,
+    Everything,
+}
+
 pub(crate) struct Context {
     pub now: Now,
     pub topology: Arc<Topology>,

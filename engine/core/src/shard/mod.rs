@@ -31,7 +31,7 @@ pub use self::sockets::Socket;
 use crate::budget::{Budget, MemoryUse};
 use crate::cluster::remote::Remote;
 use crate::connection::Connection;
-use crate::context::{Alarm, Context};
+use crate::context::{Alarm, Context, Intake};
 use crate::control::{Call, Notice};
 use crate::hosted::Hosted;
 use crate::link::{Batch, Outbox, RemoteTarget};
@@ -272,10 +272,7 @@ impl Shard {
     pub fn has_work(&self) -> bool {
         self.cx.shard.outbox.has_local()
             || self.hosted.woken() + self.closed_queues.woken() + self.connections.woken() > 0
-            || self
-                .remote
-                .as_ref()
-                .is_some_and(|remote| remote.has_work(self.takes_publishes(), &self.cx.store))
+            || self.remote.as_ref().is_some_and(|remote| remote.has_work(self.intake(), &self.cx.store))
             || self.cx.store.has_woken()
             || self.cx.store.has_steps()
             || self.cx.throttle.has_relieved()
@@ -285,7 +282,7 @@ impl Shard {
             || self.cx.shard.disk_turns.next_deadline().is_some_and(|due| due <= self.cx.shard.now.time)
             || self.cx.throttle.loads.has_work()
             || self.receipts.can_answer(self.is_behind_with_waits(), &self.cx.store)
-            || self.cx.shard.outbox.owes_credit() && self.takes_publishes()
+            || self.cx.shard.outbox.owes_credit() && self.intake() == Intake::Everything
     }
 
     #[inline]
@@ -294,11 +291,14 @@ impl Shard {
     }
 
     #[inline]
-    fn takes_publishes(&self) -> bool {
-        !self.cx.store.is_congested()
-            && !self.is_behind_with_waits()
-            && self.cx.shard.overrun_queues == 0
-            && !self.cx.shard.replies_are_full
+    fn intake(&self) -> Intake {
+        if self.cx.store.is_congested() || self.is_behind_with_waits() {
+            Intake::Nothing
+        } else if self.cx.shard.overrun_queues > 0 || self.cx.shard.replies_are_full {
+            Intake::Letters
+        } else {
+            Intake::Everything
+        }
     }
 
     #[inline]
@@ -397,7 +397,7 @@ impl Shard {
     /// Credit never depends on the consumers of a queue, so only a full disk can hold publishers for long.
     fn answer_publishers(&mut self) {
         self.receipts.answer(self.is_behind_with_waits(), &mut self.cx.store, &mut self.cx.shard.outbox);
-        if self.takes_publishes() {
+        if self.intake() == Intake::Everything {
             self.cx.shard.outbox.return_credit();
         }
     }

@@ -26,10 +26,10 @@ impl Shard {
     }
 
     pub(super) fn advance_remote(&mut self) {
-        let takes_publishes = self.takes_publishes();
+        let intake = self.intake();
         let Some(remote) = &mut self.remote else { return };
         remote.sessions.return_credit(&self.cx.shard);
-        remote.advance(takes_publishes, &mut self.hosted, &mut self.cx);
+        remote.advance(intake, &mut self.hosted, &mut self.cx);
         self.handle_damage();
     }
 

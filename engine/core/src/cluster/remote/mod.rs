@@ -24,7 +24,7 @@ use super::codec::{FrameTag, Violation};
 use super::peer::{Identity, LinkId, PeerEvent, Peers, Purpose};
 use super::replicated::Replicated;
 use crate::budget::MemoryUse;
-use crate::context::Context;
+use crate::context::{Context, Intake};
 use crate::hosted::Hosted;
 use crate::queue::QueueContext;
 use crate::registry::Registry;
@@ -64,10 +64,8 @@ impl Remote {
         self.peers.as_mut()
     }
 
-    pub fn has_work(&self, takes_publishes: bool, store: &Store) -> bool {
-        self.peers
-            .as_ref()
-            .is_some_and(|peers| peers.has_events() || self.replicated.has_work(takes_publishes, store))
+    pub fn has_work(&self, intake: Intake, store: &Store) -> bool {
+        self.peers.as_ref().is_some_and(|peers| peers.has_events() || self.replicated.has_work(intake, store))
     }
 
     /// Starts a turn, by making commands for this node's shards of what other nodes have sent.
@@ -123,14 +121,9 @@ impl Remote {
     }
 
     /// Runs the replicated queues that have work. The queues that this node leads are in `hosted`.
-    pub fn advance(
-        &mut self,
-        takes_publishes: bool,
-        hosted: &mut Registry<QueueId, Hosted>,
-        cx: &mut QueueContext,
-    ) {
+    pub fn advance(&mut self, intake: Intake, hosted: &mut Registry<QueueId, Hosted>, cx: &mut QueueContext) {
         if let Some(peers) = &mut self.peers {
-            self.replicated.advance(takes_publishes, peers, hosted, cx);
+            self.replicated.advance(intake, peers, hosted, cx);
         }
     }
 

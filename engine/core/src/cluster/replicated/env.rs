@@ -9,6 +9,7 @@ use super::links::Links;
 use super::packet::{Address, ClientKey, Packet, Received};
 use crate::cluster::codec::put;
 use crate::cluster::peer::Peers;
+use crate::context::Intake;
 use crate::hosted::Hosted;
 use crate::queue::QueueContext;
 use crate::registry::Registry;
@@ -89,9 +90,10 @@ pub(super) struct Shared {
     pub links: Links,
     pub proxies: Proxies,
     pub usage: Usage,
-    /// Whether the shard has room for more publishes, and the leaders that wait for that.
-    pub takes_publishes: bool,
+    pub intake: Intake,
+    /// The leaders that wait for the shard to have room for publishes, and those that need room only for letters.
     pub awaiting_room: WaitList<QueueId>,
+    pub awaiting_letter_room: WaitList<QueueId>,
     /// The followers that wait for the store's congestion to end.
     pub awaiting_store: WaitList<QueueId>,
     pub awaiting_transfer: WaitList<QueueId>,
@@ -114,8 +116,9 @@ impl Shared {
             links: Links::default(),
             proxies: Proxies::default(),
             usage: Usage::default(),
-            takes_publishes: true,
+            intake: Intake::Everything,
             awaiting_room: WaitList::new(),
+            awaiting_letter_room: WaitList::new(),
             awaiting_store: WaitList::new(),
             awaiting_transfer: WaitList::new(),
             awaiting_window: FxHashMap::default(),

@@ -43,7 +43,7 @@ use self::queue::ReplicatedQueue;
 pub(crate) use self::stand_in::StandIn;
 use super::codec::{FrameTag, Violation};
 use super::peer::{LinkId, Peers};
-use crate::context::{Alarm, Context};
+use crate::context::{Alarm, Context, Intake};
 use crate::hosted::Hosted;
 use crate::link::Command;
 use crate::queue::QueueContext;
@@ -279,29 +279,31 @@ impl Replicated {
 
 /// Their share of a turn.
 impl Replicated {
-    pub fn has_work(&self, takes_publishes: bool, store: &Store) -> bool {
-        let Shared { awaiting_room, awaiting_store, awaiting_transfer, usage, .. } = &self.shared;
+    pub fn has_work(&self, intake: Intake, store: &Store) -> bool {
+        let Shared { awaiting_room, awaiting_letter_room, awaiting_store, awaiting_transfer, usage, .. } =
+            &self.shared;
         self.is_active()
             && (self.queues.woken() > 0
                 || store.has_proposing()
-                || !awaiting_room.is_empty() && takes_publishes
+                || !awaiting_room.is_empty() && intake == Intake::Everything
+                || !awaiting_letter_room.is_empty() && intake >= Intake::Letters
                 || !awaiting_store.is_empty() && !store.is_congested()
                 || !awaiting_transfer.is_empty() && usage.transfers < MAX_TRANSFERS)
     }
 
     pub(super) fn advance(
         &mut self,
-        takes_publishes: bool,
+        intake: Intake,
         peers: &mut Peers,
         hosted: &mut Registry<QueueId, Hosted>,
         cx: &mut QueueContext,
     ) {
-        if !self.has_work(takes_publishes, &cx.store) {
+        if !self.has_work(intake, &cx.store) {
             return;
         }
         // The queue may have been declared since the turn began.
         self.shared.links.check(peers, &cx.shard);
-        self.shared.takes_publishes = takes_publishes;
+        self.shared.intake = intake;
         self.wake_waiting(&mut cx.store);
         let (shared, gives_up) = (&mut self.shared, self.phase == Phase::GivenUp);
         for _ in 0..self.queues.woken() {
@@ -317,11 +319,19 @@ impl Replicated {
     }
 
     fn wake_waiting(&mut self, store: &mut Store) {
-        let Shared { awaiting_room, awaiting_store, awaiting_transfer, usage, takes_publishes, .. } =
-            &mut self.shared;
+        let Shared {
+            awaiting_room,
+            awaiting_letter_room,
+            awaiting_store,
+            awaiting_transfer,
+            usage,
+            intake,
+            ..
+        } = &mut self.shared;
         let all_if = |is_relieved| if is_relieved { usize::MAX } else { 0 };
         let lists = [
-            (awaiting_room, all_if(*takes_publishes)),
+            (awaiting_room, all_if(*intake == Intake::Everything)),
+            (awaiting_letter_room, all_if(*intake >= Intake::Letters)),
             (awaiting_store, all_if(!store.is_congested())),
             (awaiting_transfer, MAX_TRANSFERS.saturating_sub(usage.transfers)),
         ];

@@ -309,3 +309,14 @@ fn a_crash_on_a_full_disk_leaves_a_replica_the_bound_that_its_group_committed() 
     node.crash();
     assert_eq!(node.shards[address.shard.index()].replica_contents(address.id), committed);
 }
+
+#[test]
+fn dead_letters_arrive_from_a_queue_that_holds_back_the_publishers_of_the_leaders_shard() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 20);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    let short = TableBuf::new().with("x-max-length", 1).with("x-dead-letter-exchange", "");
+    declare(LEADER, "short", &short.with("x-dead-letter-routing-key", QUEUE), &mut rig);
+    Client::on(LEADER, &mut rig).publish("short", 5_000, &mut rig);
+    rig.wait(SECOND);
+    assert_eq!((ready_on(1, "short", &mut rig), ready_on(1, QUEUE, &mut rig)), (1, 4_999));
+}

@@ -5,6 +5,7 @@ use crate::cluster::codec::{self, Refusal, put};
 use crate::cluster::replicated::env::{Env, Proxies};
 use crate::cluster::replicated::leader::proposer::{Proposer, proposal};
 use crate::cluster::replicated::packet::{ClientKey, Event, Packet, Reply};
+use crate::context::Intake;
 use crate::link::{Answer, DELIVERY_OVERHEAD, delivery_cost};
 use crate::queue::{Queue, QueueContext};
 use crate::types::{Record, RecordIter};
@@ -133,7 +134,12 @@ impl Session {
         let mut parts = Vec::new();
         let is_committed = |&mut (index, _): &mut (u64, _)| index <= applied;
         if self.progress.front().is_some_and(|&(index, _)| index <= applied) && followers_keep_up {
-            if env.shared.takes_publishes {
+            let (needed, waiters) = if self.told < self.letters_end {
+                (Intake::Letters, &mut env.shared.awaiting_letter_room)
+            } else {
+                (Intake::Everything, &mut env.shared.awaiting_room)
+            };
+            if env.shared.intake >= needed {
                 let done =
                     std::iter::from_fn(|| self.progress.pop_front_if(|&mut (index, _)| index <= applied));
                 let next = done.last().map_or(self.told, |(_, next)| next);
@@ -144,7 +150,7 @@ impl Session {
                 put(&Event::Done { next, refused }, &mut event);
                 parts.push(event);
             } else {
-                env.shared.awaiting_room.insert(env.def.address.id);
+                waiters.insert(env.def.address.id);
             }
         }
         parts.extend(std::iter::from_fn(|| self.held.pop_front_if(is_committed)).map(|(_, events)| events));

@@ -57,6 +57,8 @@ pub(in crate::cluster::replicated) struct Session {
     /// The entry with this index commits the operations below this number.
     progress: VecDeque<(u64, u64)>,
     told: u64,
+    /// The number after that of the last letter. The stand-in has a forwarder waiting until it is told of that.
+    letters_end: u64,
 }
 
 impl Session {
@@ -76,6 +78,7 @@ impl Session {
             held: VecDeque::new(),
             progress: VecDeque::new(),
             told: 0,
+            letters_end: 0,
         }
     }
 

@@ -117,7 +117,7 @@ impl Session {
 
     /// Returns how many messages there were.
     fn publish(
-        &self,
+        &mut self,
         kind: Option<PublisherKind>,
         messages: Messages,
         proposer: &mut Proposer,
@@ -131,6 +131,9 @@ impl Session {
         let hosted = env.hosted.wake(env.def.address.id).expect("the queue is open");
         hosted.publish(records.iter(), kind, env.cx, |offset, _| record.note_refused(record.next + offset));
         records.reset(KEPT_BYTES);
+        if matches!(kind, Some(PublisherKind::Forwarder { .. })) {
+            self.letters_end = record.next + u64::from(messages.len());
+        }
         messages.len().into()
     }
 }
