@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// A third of this is the code of an unoptimized broker.
-const LIMIT_MIB: u64 = 96;
+/// The code of an unoptimized broker takes 48 MiB of this, which leaves 64 MiB for all else.
+const LIMIT_MIB: u64 = 112;
 
 fn start() -> Leveret {
     Leveret::start_with(&["--memory-limit", &format!("{LIMIT_MIB}MiB"), "--shards", "2", "--sync", "never"])
