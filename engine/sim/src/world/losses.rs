@@ -79,9 +79,10 @@ impl World {
         self.env.plan.has(BitFlips) || self.env.plan.has(Damage) && self.losses.has_hit(node)
     }
 
-    /// Ends the node's process, and returns the id that it had.
-    pub(super) fn lose(&mut self, node: NodeIndex, cause: RestartCause) -> NodeId {
-        let id = self.brokers[node].control.topology().local_node();
+    /// Ends the node's process, and returns the id that it had, unless it had yet to join.
+    pub(super) fn lose(&mut self, node: NodeIndex, cause: RestartCause) -> Option<NodeId> {
+        let topology = self.brokers[node].control.topology();
+        let id = topology.cluster_id().map(|_| topology.local_node());
         self.restart(node, cause);
         self.losses.victims.insert(node);
         self.recovery.all_copies_since = None;
@@ -92,7 +93,7 @@ impl World {
         if self.can_lose(node) {
             self.env.count("wipes");
             let id = self.lose(node, RestartCause::Wipe);
-            self.losses.forfeited.insert(id);
+            self.losses.forfeited.extend(id);
         }
     }
 
@@ -105,7 +106,7 @@ impl World {
         if self.env.one_in(5) {
             self.env.count("lost topology files");
             self.machines[node].lose_topology();
-            self.losses.forfeited.insert(id);
+            self.losses.forfeited.extend(id);
             return;
         }
         self.env.count("damaged disks");
@@ -132,7 +133,7 @@ impl World {
             let backup = self.losses.backup.take().expect("it has just been found");
             let id = self.lose(node, RestartCause::Damage);
             self.machines[node].restore(backup.files);
-            self.losses.forfeited.insert(id);
+            self.losses.forfeited.extend(id);
         }
     }
 
