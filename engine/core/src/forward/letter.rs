@@ -89,10 +89,7 @@ impl Letter {
     pub fn read<'a>(&self, store: &'a mut Store) -> Option<Message<'a>> {
         let StoredMessage { lane, seq, .. } = self.message;
         let is_repeated = self.is_repeated || store.may_have_lost_mark(lane, seq);
-        let mut message = store.read(lane, seq)?.message();
-        if is_repeated {
-            message.flags = message.flags | MessageFlags::REPEATED;
-        }
+        let message = store.read(lane, seq)?.message().repeated_if(is_repeated);
         Some(match self.stored {
             Stored::AsPublished => message,
             Stored::InOverflow { .. } if message.flags.has(MessageFlags::LOST) => message,

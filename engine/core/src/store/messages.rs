@@ -185,7 +185,8 @@ impl Store {
         self.lanes[id].mark(seq)
     }
 
-    /// Whether a repair may have lost an earlier mark of the message, or the record that it was settled.
+    /// Whether a repair may have lost an earlier mark of the message, or the record that it was settled. The doubt
+    /// belongs to its place in the lane, so whoever copies the message must flag the copy.
     pub fn may_have_lost_mark(&self, id: LaneId, seq: Seq) -> bool {
         seq < self.lanes[id].repaired_below()
     }

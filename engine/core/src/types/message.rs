@@ -35,6 +35,12 @@ impl Deref for Body<'_> {
     }
 }
 
+impl Message<'_> {
+    pub(crate) fn repeated_if(self, is_repeated: bool) -> Self {
+        if is_repeated { Self { flags: self.flags | MessageFlags::REPEATED, ..self } } else { self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MessageFlags(pub(super) u8);
 

@@ -208,10 +208,11 @@ impl Runs {
                 break;
             }
             let wait = Wait::of(seq, store.mark(lane, seq));
+            let is_in_doubt = store.may_have_lost_mark(lane, seq);
             let record = store.read(lane, seq).ok_or(Loading)?;
             bytes += record.size();
             messages.push(StoredMessage::of(lane, seq, record));
-            copies.push((wait, wait.attach(record.message())));
+            copies.push((wait, wait.attach(record.message().repeated_if(is_in_doubt))));
         }
         copies.sort_unstable_by_key(|&(wait, _)| wait);
         let Some(&(first, _)) = copies.first() else { return Ok(messages) };

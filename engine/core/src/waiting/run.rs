@@ -174,10 +174,11 @@ impl Run {
         store: &mut Store,
     ) -> Result<(Wait, RecordBuf), Loading> {
         let (lane, span) = (self.lane, self.span_mut(part));
+        let is_in_doubt = store.may_have_lost_mark(lane, span.next);
         let record = store.read(lane, span.next).ok_or(Loading)?;
         span.taken_bytes += StoredMessage::of(lane, span.next, record).persistent_bytes();
         let (wait, message) = Wait::detach(record);
-        let copy = copy(wait, message);
+        let copy = copy(wait, message.repeated_if(is_in_doubt));
         let seq = span.pop(lane, store);
         span.taken = if span.taken.is_empty() { seq } else { span.taken.start }..seq + 1;
         span.bound = wait;

@@ -157,7 +157,10 @@ impl Operations {
             let (Effect::Publish(Some(first)), count) = (effect, numbers.end - numbers.start) else {
                 continue;
             };
-            if first.publisher.is_forwarder() {
+            if first.publisher.retries() {
+                // The queue may have delivered the letter before it went, so the next try must be flagged.
+                outbox.unreachable(first, count, &Arc::from([queue]), true);
+            } else if first.publisher.is_forwarder() {
                 (0..count).for_each(|offset| outbox.refused(first.plus(offset), queue));
             }
             outbox.stored(first.publisher, first.number..first.number + count);
