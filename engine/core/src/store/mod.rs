@@ -59,10 +59,10 @@ pub use self::lanes::LaneSummary;
 use self::lanes::{IndexSize, Lanes};
 use self::paging::{Loader, Spiller};
 use self::permits::Permits;
+pub(crate) use self::recovery::needs_repair;
 pub use self::recovery::{
-    Findings, Orphans, check_version, has_lanes, lifetime_batches, recover, repair, verify,
+    Findings, Orphans, check_version, has_lanes, lifetime_batches, recover, repair, salvage, verify,
 };
-pub(crate) use self::recovery::{needs_repair, salvage};
 use self::replicas::Replicas;
 pub(crate) use self::replicas::{CopyProgress, DamagedBlock, LaneEnds, Proposal, Replica};
 use self::space::DiskSpace;

@@ -119,8 +119,20 @@ impl ShardRig {
 
     /// Cuts the power once the journals have had time to be written, and starts again with the same topology.
     pub fn crash(&mut self) {
+        self.crash_and(|_| {});
+    }
+
+    /// A crash after which the store no longer knows which of its messages it has passed on.
+    pub fn crash_and_salvage(&mut self) {
+        self.crash_and(|rig| {
+            store::salvage(&rig.disk, &|id| rig.control.topology().queue_status(id), 0).unwrap();
+        });
+    }
+
+    fn crash_and(&mut self, while_down: impl FnOnce(&Self)) {
         self.wait(JOURNAL_LINGER);
         self.disk.lose_power();
+        while_down(self);
         self.heard.clear();
         self.start(self.shards.len());
         self.run();

@@ -21,6 +21,8 @@ pub struct Replicas {
     leaders: BTreeMap<(Group, u64), NodeId>,
     /// By applied index, what the first replica to get there held.
     contents: BTreeMap<(Group, u64), ReplicaContents>,
+    /// The groups whose first entry only this node has had. A crash may lose that, and the node then founds them anew.
+    unshared: BTreeMap<Group, NodeIndex>,
     /// How far each replica had got when it was last seen, in this run of its node.
     applied: BTreeMap<(NodeIndex, ShardId), Vec<ReplicaState>>,
     /// The node that has won the last election.
@@ -30,6 +32,9 @@ pub struct Replicas {
 impl Replicas {
     pub fn forget_run(&mut self, node: NodeIndex) {
         self.applied.retain(|&(other, _), _| other != node);
+        for (group, _) in self.unshared.extract_if(.., |_, &mut founder| founder == node) {
+            self.contents.remove(&(group, 1));
+        }
     }
 }
 
@@ -62,8 +67,15 @@ impl World {
         }
         let contents = self.brokers[node].cores[id.index()].shard.replica_contents(state.queue);
         self.env.trace(format_args!("  which holds {contents:?}"));
-        match self.replicas.contents.entry(((state.queue, state.generation), state.applied)) {
-            Entry::Vacant(first) => _ = first.insert(contents),
+        let group = (state.queue, state.generation);
+        if self.replicas.unshared.get(&group).is_some_and(|&founder| founder != node) {
+            self.replicas.unshared.remove(&group);
+        }
+        match self.replicas.contents.entry((group, state.applied)) {
+            Entry::Vacant(first) => {
+                first.insert(contents);
+                self.replicas.unshared.extend((state.applied == 1).then_some((group, node)));
+            }
             Entry::Occupied(agreed) => {
                 assert_eq!(&contents, agreed.get(), "{state:?} differs from another replica")
             }

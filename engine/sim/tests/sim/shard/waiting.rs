@@ -192,3 +192,18 @@ fn a_waiting_message_that_is_larger_than_the_store_moves_to_a_run_like_any_other
     rig.wait(WAIT);
     assert!(drain(&mut rig).iter().map(number_of).eq(0..200));
 }
+
+#[test]
+fn delayed_messages_that_a_repair_left_in_doubt_are_flagged_wherever_they_have_moved() {
+    let mut rig = ShardRig::tight(LIMIT);
+    let id = with_delayed_exchange(&mut rig);
+    let headers = TableBuf::default().with("x-delay", WAIT.as_millis() as i64);
+    for number in 0..200 {
+        let properties = Properties { headers: Some(headers.as_table()), ..Default::default() };
+        rig.send_bytes(id, &numbered("later", number, 10, properties));
+    }
+    rig.crash_and_salvage();
+    rig.wait(WAIT);
+    let flags = Vec::from_iter(drain(&mut rig).iter().map(|delivery| delivery.redelivered));
+    assert_eq!(flags, [true; 200]);
+}
