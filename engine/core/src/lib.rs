@@ -41,6 +41,6 @@ pub use stop::{StopSequence, StopStep};
 pub use types::MAX_SHARDS;
 #[cfg(feature = "checks")]
 pub use {
-    cluster::replicated::{ReplicaContents, ReplicaState},
+    cluster::replicated::{Promise, ReplicaContents, ReplicaState},
     shard::LeakCheck,
 };

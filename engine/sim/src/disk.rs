@@ -174,6 +174,18 @@ impl SimDisk {
         copy
     }
 
+    /// What a power cut would leave if it spared nothing that was not synced, on a disk with room to spare.
+    pub fn synced_copy(&self) -> Self {
+        let state = self.0.borrow();
+        let file = |(name, inode): (&String, &Inode)| {
+            let contents = FileContents { cached: inode.borrow().durable.clone(), ..FileContents::default() };
+            (name.clone(), Rc::new(RefCell::new(contents)))
+        };
+        let copy = Self::new(0, 4 * state.capacity);
+        copy.0.borrow_mut().names = state.durable_names.iter().map(file).collect();
+        copy
+    }
+
     /// Whether some file would have these bytes after a power cut that spared nothing else.
     pub fn has_synced(&self, bytes: &[u8]) -> bool {
         let finder = memchr::memmem::Finder::new(bytes);

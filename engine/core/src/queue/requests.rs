@@ -8,6 +8,7 @@ use super::step::{Interrupt, Step};
 use super::{Queue, QueueContext};
 use crate::link::{Answer, HolderKey, Outbox, QueueRequest, Recipient, Subscription};
 use crate::refusal;
+use crate::store::Store;
 use crate::types::{AmqpError, ChannelId, DeathReason};
 
 /// A channel sends no other request while one waits, so their order matters only for fairness.
@@ -101,19 +102,23 @@ impl Queue {
             QueueRequest::Consume(subscription) => {
                 self.subscribe(from, *subscription, cx).unwrap_or_else(Answer::Error)
             }
-            QueueRequest::Purge => {
-                // As in RabbitMQ, dead letters that were held back go too, but are not counted.
-                self.forwarder.purge(&mut cx.store);
-                let count = self.backlog.purge(&mut cx.store);
-                self.stats.purged += count;
-                Answer::Purged(count)
-            }
+            // Only its session knows whether an earlier leader has done it, so the answer just gives that its turn.
+            QueueRequest::Purge if self.def.replicas.is_some() => Answer::Purged(0),
+            QueueRequest::Purge => Answer::Purged(self.purge(&mut cx.store)),
             QueueRequest::Delete { if_unused, if_empty } => {
                 self.delete(if_unused, if_empty, cx).unwrap_or_else(Answer::Error)
             }
         };
         cx.shard.outbox.answer(from, answer);
         Ok(())
+    }
+
+    /// Returns how many messages it took. As in RabbitMQ, dead letters that were held back go too, but are not counted.
+    pub fn purge(&mut self, store: &mut Store) -> u64 {
+        self.forwarder.purge(store);
+        let count = self.backlog.purge(store);
+        self.stats.purged += count;
+        count
     }
 
     fn count(&mut self, cx: &QueueContext) -> Answer {

@@ -9,7 +9,7 @@ use crate::hosted::Hosted;
 use crate::partial_bodies;
 use crate::queue::{Queue, Throttle};
 #[cfg(feature = "checks")]
-use crate::{ReplicaContents, ReplicaState, types::QueueId};
+use crate::{Promise, ReplicaContents, ReplicaState, types::QueueId};
 
 /// What a shard still holds on behalf of connections. With none left, any of it is a leak.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,7 +72,14 @@ impl Shard {
         }
         #[cfg(feature = "checks")]
         if let Some(remote) = &self.remote {
-            remote.replicated.check_budget(&whole, self.cx.shard.topology.members().count(), on_its_way);
+            let nodes = self.cx.shard.topology.members().count();
+            remote.replicated.check_budget(&whole, nodes, on_its_way);
+            // A store's steps are the longer the fewer shards its node has, and the leader may have only one.
+            remote.replicated.check_transfers(
+                nodes,
+                self.cx.shard.outbox.shards() * self.cx.store.bytes_per_step(),
+                largest_message,
+            );
         }
     }
 
@@ -85,6 +92,18 @@ impl Shard {
     #[cfg(feature = "checks")]
     pub fn replica_contents(&self, queue: QueueId) -> ReplicaContents {
         ReplicaContents::of(queue, &self.cx.store)
+    }
+
+    /// The last vote or acknowledgement of entries that a replica has sent since the last call.
+    #[cfg(feature = "checks")]
+    pub fn take_promise(&mut self) -> Option<Promise> {
+        self.remote.as_mut()?.replicated.take_promise()
+    }
+
+    /// The numbers of the operations that wait for a replicated queue to commit them.
+    #[cfg(feature = "checks")]
+    pub fn unanswered_operations(&self, queue: QueueId) -> Option<std::ops::Range<u64>> {
+        self.remote.as_ref()?.replicated.unanswered_operations(queue)
     }
 
     fn holders(&self) -> usize {

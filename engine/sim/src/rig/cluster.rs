@@ -21,6 +21,10 @@ pub enum Reach {
     Silent,
     /// They are closed, and new ones are refused.
     Refused,
+    /// They stay open, and carry only what this node sends.
+    Deaf,
+    /// Those that the other nodes dial are refused, and its own are sound.
+    Undialable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,11 +107,19 @@ impl ClusterRig {
         }
     }
 
+    /// What becomes of the link that `one` dials to `other`, but for the direction in which it carries bytes.
     fn reach_between(&self, one: Owner, other: Owner) -> Reach {
-        let disturbed =
-            [one.node, other.node].map(|node| self.reach[node]).into_iter().find(|&it| it != Reach::Sound);
+        let disturbed = match [one.node, other.node].map(|node| self.reach[node]) {
+            [Reach::Refused, _] | [_, Reach::Refused | Reach::Undialable] => Some(Reach::Refused),
+            [Reach::Silent, _] | [_, Reach::Silent] => Some(Reach::Silent),
+            _ => None,
+        };
         let is_apart = self.apart.is_some_and(|pair| pair.contains(&one.node) && pair.contains(&other.node));
         disturbed.or(is_apart.then_some(Reach::Silent)).filter(|_| one.shard.is_some()).unwrap_or_default()
+    }
+
+    fn is_deaf(&self, owner: Owner) -> bool {
+        owner.shard.is_some() && self.reach[owner.node] == Reach::Deaf
     }
 
     /// Returns whether there were any.
@@ -139,6 +151,7 @@ impl ClusterRig {
         let now = self.nodes[node].now.time;
         match self.reach_between(from, to) {
             Reach::Silent => {}
+            Reach::Sound if self.is_deaf(from) || self.is_deaf(to) => {}
             Reach::Sound if let Some(peers) = self.peers(to) => {
                 let accepted = peers.accept(&from.node.to_string(), now);
                 self.peers(from).unwrap().handle_connected(link, now);
@@ -166,7 +179,7 @@ impl ClusterRig {
             self.streams.iter().flat_map(|&[one, other]| [[one, other], [other, one]]).collect();
         for [(from, out), (to, into)] in directions {
             let mut bytes = self.peers(from).unwrap().output(out).to_vec();
-            if bytes.is_empty() || self.reach_between(from, to) == Reach::Silent {
+            if bytes.is_empty() || self.reach_between(from, to) == Reach::Silent || self.is_deaf(to) {
                 continue;
             }
             any = true;

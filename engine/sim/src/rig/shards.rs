@@ -76,7 +76,8 @@ impl ShardRig {
 
     /// An empty node, whose links a [`ClusterRig`](super::cluster::ClusterRig) carries.
     pub(super) fn in_cluster(shards: usize, memory_limit: u64, settings: ClusterSettings) -> Self {
-        let mut rig = Self::with_memory_limit(shards, memory_limit);
+        let memory = Memory { limit: memory_limit, store: AMPLE_MEMORY.store.min(memory_limit / 4) };
+        let mut rig = Self::build(shards, memory, 1 << 40);
         rig.control =
             Control::in_cluster(Arc::clone(rig.control.topology()), shards, settings, Vec::new(), rig.now);
         rig

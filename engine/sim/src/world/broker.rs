@@ -231,6 +231,7 @@ impl World {
             core.shard.check_budget(self.env.plan.largest_frame(), self.env.plan.largest_message());
         }
         self.check_replicas(node, id);
+        self.check_promise(node, id);
         if more {
             self.feed(node, id);
         }

@@ -1,14 +1,21 @@
-//! A replicated queue confirms or delivers only what a majority has synced. This looks for the message's bytes on the
-//! disks, and so relies on nothing that the broker says.
+//! A replicated queue confirms or delivers only what a majority has synced, and a replica votes or acknowledges entries
+//! only after its sync. Both are checked on the disks, and so rely on nothing that the broker says of its syncs.
+
+use leveret_core::store;
+use leveret_core::topology::Topology;
+use leveret_core::types::{QueueStatus, ShardId};
 
 use super::World;
-use crate::history::{Disposition, MessageIndex, Publish};
+use crate::history::{Disposition, MessageIndex, NodeIndex, Publish};
 use crate::plan::QueueIndex;
 
 /// A body's first bytes, which no other message has.
 const SAMPLE_BYTES: usize = 16;
 /// Searching the disks takes long, so outside an outage only one write to a socket in so many leads to it.
 const ODDS: u32 = 4;
+/// A recovery takes longer still, so only one vote in so many is checked, and one acknowledgement of entries.
+const VOTE_ODDS: u64 = 4;
+const APPEND_ODDS: u64 = 128;
 
 impl World {
     /// Checks the last of the messages that a client has just seen, which is the least likely to have been synced.
@@ -30,6 +37,30 @@ impl World {
             "message {id} of q{queue} is confirmed or delivered, and synced on {holders} node(s)"
         );
         self.env.count("messages found on a majority of disks");
+    }
+
+    /// Checks that what a replica has just promised would outlast a power cut at this moment.
+    pub(super) fn check_promise(&mut self, node: NodeIndex, id: ShardId) {
+        let Some(promise) = self.brokers[node].cores[id.index()].shard.take_promise() else { return };
+        let odds = if promise.vote.is_some() { VOTE_ODDS } else { APPEND_ODDS };
+        if !self.steps.is_multiple_of(odds) || self.may_be_damaged(node) {
+            return;
+        }
+        let machine = &self.machines[node];
+        let topology = Topology::restore(machine.records(), 1).expect("the records are in order");
+        if topology.queue_status(promise.queue) == QueueStatus::Deleted {
+            return;
+        }
+        let stores = store::recover(
+            &machine.disk.synced_copy(),
+            &|id| topology.queue_status(id),
+            1,
+            self.env.plan.store,
+            0,
+        );
+        let stores = stores.unwrap_or_else(|error| panic!("node {node} would not recover: {error}"));
+        assert!(promise.is_kept_by(&stores[0]), "node {node} has sent {promise:?} before its sync");
+        self.env.count(if promise.vote.is_some() { "votes found on disk" } else { "entries found on disk" });
     }
 
     /// Whether the queue must still have the message, on all the nodes that had it at its commit.

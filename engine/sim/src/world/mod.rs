@@ -15,6 +15,7 @@ mod members;
 mod network;
 mod operator;
 mod outages;
+mod progress;
 mod recovery;
 mod replicas;
 mod restart;
@@ -32,6 +33,7 @@ use self::broker::Brokers;
 use self::losses::Losses;
 use self::machine::Machine;
 use self::network::Network;
+use self::progress::Progress;
 use self::recovery::Recovery;
 use self::replicas::Replicas;
 use self::schedule::{ProcessStep, StepQueue, WorldStep};
@@ -63,6 +65,7 @@ struct World {
     recovery: Recovery,
     losses: Losses,
     replicas: Replicas,
+    progress: Progress,
     /// How many more things the clients may do. Faults stop when this reaches zero.
     actions_left: u32,
     /// When a socket last carried more than heartbeats.
@@ -85,6 +88,7 @@ pub fn run(env: Env) -> Env {
         recovery: Recovery::default(),
         losses: Losses::new(env.plan.nodes),
         replicas: Replicas::default(),
+        progress: Progress::default(),
         actions_left: env.plan.actions,
         last_traffic: env.now,
         last_disk_use: env.now,

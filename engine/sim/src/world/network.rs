@@ -91,6 +91,15 @@ impl Network {
         self.last_packet
     }
 
+    /// Whether packets get through in both directions, the lost ones included.
+    pub fn connects(&self, one: NodeIndex, other: NodeIndex, now: Time) -> bool {
+        self.cut_until(one, other).max(self.cut_until(other, one)) + RETRANSMIT <= now
+    }
+
+    pub fn has_stalled_stream(&self, now: Time) -> bool {
+        self.sockets.values().any(|socket| now < socket.stalled_until)
+    }
+
     fn cut_until(&self, from: NodeIndex, to: NodeIndex) -> Time {
         self.cuts.get(&(from, to)).copied().unwrap_or_default()
     }

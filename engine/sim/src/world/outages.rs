@@ -48,6 +48,7 @@ impl World {
         };
         let victims = if can_spare { victims } else { Victims::Several };
         self.env.history.outages.add(self.env.now, lasts, victims);
+        self.progress.note_fault();
         self.await_recovery();
     }
 

@@ -42,6 +42,7 @@ impl World {
     }
 
     pub(super) fn look_for_recovery(&mut self) {
+        self.check_progress();
         let (now, outages) = (self.env.now, &self.env.history.outages);
         self.recovery.look_due = false;
         if now >= outages.end() {

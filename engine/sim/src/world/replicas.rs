@@ -97,7 +97,10 @@ impl World {
         }
     }
 
-    fn replicated_queues(&self, node: NodeIndex) -> impl Iterator<Item = (&QueueDef, Option<ReplicaReport>)> {
+    pub(super) fn replicated_queues(
+        &self,
+        node: NodeIndex,
+    ) -> impl Iterator<Item = (&QueueDef, Option<ReplicaReport>)> {
         let broker = &self.brokers[node];
         let queues = broker.control.topology().queues().filter(|def| def.replicas.is_some());
         queues

@@ -12,9 +12,11 @@ const USUAL_EVENTS: &[&str] = &[
     "clean stops",
     "crashes",
     "elections",
+    "entries found on disk",
     "messages found on a majority of disks",
     "promises kept",
     "redeliveries",
+    "votes found on disk",
 ];
 
 /// A long range must meet these too.
@@ -22,6 +24,7 @@ const RARE_EVENTS: &[&str] = &[
     "blackouts",
     "broken links",
     "clock steps",
+    "commits in an outage",
     "consumers cancelled by the broker",
     "damaged disks",
     "drains",

@@ -108,6 +108,8 @@ pub(super) struct Shared {
     /// Scratch space.
     pub head: RecordHead,
     pub records: RecordList,
+    #[cfg(feature = "checks")]
+    pub last_promise: Option<super::Promise>,
 }
 
 impl Shared {
@@ -127,6 +129,8 @@ impl Shared {
             loopback: VecDeque::new(),
             head: RecordHead::default(),
             records: RecordList::default(),
+            #[cfg(feature = "checks")]
+            last_promise: None,
         }
     }
 }

@@ -55,6 +55,7 @@ pub(super) struct Links {
     epoch: Epoch,
     /// The topology version whose members are in `by_node`.
     version: Option<u64>,
+    last_isolated: Time,
 }
 
 /// What the queues ask. This node is always sound.
@@ -83,6 +84,11 @@ impl Links {
     }
 
     /// This one included.
+    pub fn all_nodes(&self) -> Vec<NodeId> {
+        self.by_node.keys().copied().chain([self.local]).collect()
+    }
+
+    /// This one included.
     pub fn sound_nodes(&self) -> Vec<NodeId> {
         let mut nodes = self.returned_since(Epoch::default());
         nodes.push(self.local);
@@ -108,6 +114,11 @@ impl Links {
 
     pub fn reach(&self) -> usize {
         self.by_node.values().filter(|link| link.is_sound).count()
+    }
+
+    /// When no other node was last sound.
+    pub fn last_isolated(&self) -> Time {
+        self.last_isolated
     }
 
     /// Whether any other node has replicated queues, and so wants to know what this one can reach.
@@ -158,6 +169,9 @@ impl Links {
             self.follow_members(peers, shard);
         }
         let reach = self.reach();
+        if reach == 0 {
+            self.last_isolated = now;
+        }
         for (&node, link) in &mut self.by_node {
             let id = *link.id.get_or_insert_with(|| {
                 let id = peers.dial(&topology.member(node).expect("it is a member").address, Some(node), now);

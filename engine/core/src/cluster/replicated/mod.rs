@@ -34,7 +34,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(feature = "checks")]
-pub use self::checks::{ReplicaContents, ReplicaState};
+pub use self::checks::{Promise, ReplicaContents, ReplicaState};
 use self::env::{Env, Shared};
 use self::leader::MAX_TRANSFERS;
 use self::links::{Epoch, Status};

@@ -104,6 +104,8 @@ pub(super) enum MemberPacket {
     Fetch(u64),
     /// With the messages that the sender has of the block of that fetch.
     Fetched(u64),
+    /// The sender no longer leads, and has chosen no successor.
+    StepDown { term: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,8 +182,16 @@ pub(super) enum Request {
     Consume(Box<Subscription>),
     Cancel,
     Get { auto_ack: bool },
-    Purge,
+    Purge(Purge),
     Delete,
+}
+
+/// A stand-in numbers its purges, since one that ran twice would take later messages.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Purge {
+    pub number: u64,
+    /// The stand-in waits for none below this number.
+    pub oldest: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

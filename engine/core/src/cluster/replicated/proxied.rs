@@ -2,7 +2,7 @@
 
 use super::Replicated;
 use super::env::Proxied;
-use super::leader::Session;
+use super::leader::{Service, Session};
 use super::packet::Event;
 use super::queue::ReplicatedQueue;
 use crate::hosted::Hosted;
@@ -13,9 +13,12 @@ use crate::types::{ChannelId, ConnectionId, QueueId, Record, RecordIter};
 
 const IS_OPEN: &str = "a proxy lasts only while its queue is open";
 
+fn service_of(queues: &mut Registry<QueueId, ReplicatedQueue>, proxied: Proxied) -> &mut Service {
+    queues.wake(proxied.queue).and_then(|queue| queue.leader_mut()?.service_mut()).expect(IS_OPEN)
+}
+
 fn session_of(queues: &mut Registry<QueueId, ReplicatedQueue>, proxied: Proxied) -> &mut Session {
-    let service = queues.wake(proxied.queue).and_then(|queue| queue.leader_mut()?.service_mut());
-    service.and_then(|service| service.session_mut(proxied.node)).expect(IS_OPEN)
+    service_of(queues, proxied).session_mut(proxied.node).expect(IS_OPEN)
 }
 
 /// Each does nothing unless it names a proxy.
@@ -52,13 +55,7 @@ impl Replicated {
         let (proxies, connection) = (&mut self.shared.proxies, to.connection);
         if let Some(proxied) = proxies.get(connection) {
             let queue = hosted.wake(proxied.queue).and_then(Hosted::as_queue_mut).expect(IS_OPEN);
-            session_of(&mut self.queues, proxied).answer(
-                proxied.client,
-                (answer, message),
-                queue,
-                proxies,
-                cx,
-            );
+            service_of(&mut self.queues, proxied).answer(proxied, (answer, message), queue, proxies, cx);
         } else if let Some(message) = message.filter(|_| proxies.has_issued(connection)) {
             cx.shard.outbox.send(to.shard(), Command::Refill { connection, bytes: delivery_cost(message) });
         }

@@ -231,6 +231,11 @@ impl ReplicatedQueue {
         self.stand_in.as_ref().is_some_and(|stand_in| stand_in.is_in_use())
     }
 
+    #[cfg(feature = "checks")]
+    pub fn unanswered_operations(&self) -> Option<std::ops::Range<u64>> {
+        Some(self.stand_in.as_ref()?.unanswered_operations())
+    }
+
     /// For a queue that has been deleted.
     pub fn close(mut self, shared: &mut Shared, outbox: &mut Outbox) {
         shared.usage.update(&mut self.usage, Usage::default());

@@ -7,6 +7,7 @@ use std::ops::Range;
 use raft::eraftpb::ConfState;
 use serde::{Deserialize, Serialize};
 
+use super::packet::Purge;
 use crate::cluster::codec::put;
 use crate::topology::RoleChange;
 use crate::types::{Coalesce, NodeId};
@@ -89,11 +90,26 @@ pub(super) struct SessionRecord {
     pub next: u64,
     /// The messages that the queue has refused, until the stand-in is known to have heard.
     refused: Vec<Range<u64>>,
+    /// The stand-in waits for no purge below this number.
+    oldest_purge: u64,
+    /// The number of each later one that has run, and how many messages it took.
+    purged: Vec<(u64, u64)>,
 }
 
 impl SessionRecord {
     pub fn new(node: NodeId, start: u64) -> Self {
-        Self { node, start, next: 0, refused: Vec::new() }
+        Self { node, start, next: 0, refused: Vec::new(), oldest_purge: 0, purged: Vec::new() }
+    }
+
+    /// Returns how many messages the purge took. It is `run` only if it has not been before.
+    pub fn purge_once(&mut self, purge: Purge, run: impl FnOnce() -> u64) -> u64 {
+        self.oldest_purge = self.oldest_purge.max(purge.oldest);
+        self.purged.retain(|&(number, _)| number >= self.oldest_purge);
+        match self.purged.iter().find(|&&(number, _)| number == purge.number) {
+            Some(&(_, count)) => count,
+            None if purge.number < self.oldest_purge => 0,
+            None => self.purged.push_mut((purge.number, run())).1,
+        }
     }
 
     pub fn note_refused(&mut self, number: u64) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::cluster::codec::{Violation, require};
 use crate::cluster::replicated::env::{Env, Proxied, Proxies};
-use crate::cluster::replicated::packet::{ClientKey, Request};
+use crate::cluster::replicated::packet::{ClientKey, Purge, Request};
 use crate::link::{
     Command, HolderCommand, HolderKey, Holding, Outbox, Outcome, QueueRequest, RemoteClient, SubscriberId,
 };
@@ -27,6 +27,7 @@ pub(super) struct Client {
     origin: RemoteClient,
     holder: Option<Holder>,
     is_asking: bool,
+    purge: Option<Purge>,
     /// What its deliveries have spent of the proxy's window.
     spent: u64,
 }
@@ -36,11 +37,22 @@ impl Client {
         let proxied = Proxied { queue: env.queue(), node, client };
         let connection = env.shared.proxies.insert(env.def.address.shard, proxied);
         let origin = RemoteClient { node, connection: channel.connection };
-        Self { proxy: ChannelId { connection, ..channel }, origin, holder: None, is_asking: false, spent: 0 }
+        Self {
+            proxy: ChannelId { connection, ..channel },
+            origin,
+            holder: None,
+            is_asking: false,
+            purge: None,
+            spent: 0,
+        }
     }
 
     pub fn has_holder(&self) -> bool {
         self.holder.is_some()
+    }
+
+    pub fn take_purge(&mut self) -> Option<Purge> {
+        self.purge.take()
     }
 
     pub fn resume(&mut self, holding: Holding, queue: &mut Queue, cx: &mut QueueContext) {
@@ -59,7 +71,10 @@ impl Client {
         let request = match (request, self.holder.as_ref().map(|holder| holder.key)) {
             _ if self.is_asking => return Err(Violation("a channel of it asked before it had an answer")),
             (Request::Count, None) => QueueRequest::Count,
-            (Request::Purge, None) => QueueRequest::Purge,
+            (Request::Purge(purge), None) => {
+                self.purge = Some(purge);
+                QueueRequest::Purge
+            }
             (Request::Delete, None) => QueueRequest::Delete { if_unused: false, if_empty: false },
             (Request::Consume(subscription), None) if subscription.is_well_formed() => {
                 QueueRequest::Consume(subscription)

@@ -101,10 +101,19 @@ impl Leader {
     fn stop_serving(&mut self, env: &mut Env) {
         if let Some(service) = self.service.take() {
             service.close(env);
-            for node in env.shared.links.sound_nodes() {
+            for node in env.shared.links.all_nodes() {
                 env.send(node, &Packet::Resign { term: self.term }, []);
             }
         }
+    }
+
+    /// The members that this node cannot hear may still hear it, and would go on trusting it.
+    fn step_down(&self, group: &mut Group, env: &mut Env) {
+        let local = env.local();
+        for node in group.roles().members().filter(|&node| node != local) {
+            env.send(node, &Packet::Member(MemberPacket::StepDown { term: self.term }), []);
+        }
+        group.resign();
     }
 
     /// A member that campaigns has not heard from this leader, or has not heard that it was removed.
@@ -152,7 +161,7 @@ impl Leader {
 
     pub fn advance(&mut self, group: &mut Group, env: &mut Env) {
         if !group.is_voter() || !group.roles().has_majority(|node| env.is_sound(node)) {
-            return group.resign();
+            return self.step_down(group, env);
         }
         self.advance_handover(group, env);
         if self.service.is_none() && !self.is_handing_over() && group.applied() == group.last_index() {

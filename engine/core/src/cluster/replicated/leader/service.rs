@@ -9,22 +9,34 @@ use std::time::Duration;
 use super::proposer::Proposer;
 use super::session::Session;
 use crate::cluster::codec::{Reader, Violation};
-use crate::cluster::replicated::env::{Env, Proxies};
+use crate::cluster::replicated::env::{Env, Proxied, Proxies};
 use crate::cluster::replicated::member::Group;
 use crate::cluster::replicated::packet::{Attachment, LeaderPacket};
 use crate::hosted::Hosted;
-use crate::link::Outbox;
+use crate::link::{Answer, Outbox};
+use crate::queue::{Queue, QueueContext};
 use crate::topology::RoleChange;
-use crate::types::{NodeId, Time};
+use crate::types::{NodeId, Record, Time};
 
 /// How long a new leader waits for a sound node that has not begun to attach.
 const GRACE: Duration = Duration::from_millis(500);
+/// When a node has been cut off or has just started, its links come up one by one. For this long, it takes a node that it
+/// cannot reach for one that it soon will.
+const RELINKING: Duration = Duration::from_secs(1);
+
+/// What a new leader waits for before it opens the queue.
+struct Opening {
+    awaited: Vec<NodeId>,
+    /// Until then it waits even for the nodes that are not sound.
+    relinking_ends: Time,
+    grace_ends: Time,
+}
 
 pub(in crate::cluster::replicated) struct Service {
     proposer: Proposer,
     sessions: Vec<Session>,
-    /// `None` once the queue is open. Until then, the nodes that it waits for and the end of the grace.
-    opening: Option<(Vec<NodeId>, Time)>,
+    /// `None` once the queue is open.
+    opening: Option<Opening>,
     /// The queue is to advance before the next entry is proposed, so that what follows from publishes shares their entry.
     is_deferred: bool,
     wakes_at: Option<Time>,
@@ -35,7 +47,9 @@ impl Service {
         env.cx.store.begin_leading(env.def.address.id);
         let proposer = Proposer::new(env);
         let awaited = proposer.records().iter().map(|record| record.node).collect();
-        let opening = Some((awaited, env.now() + GRACE));
+        let relinking_ends = env.shared.links.last_isolated() + RELINKING;
+        let opening =
+            Some(Opening { awaited, relinking_ends, grace_ends: relinking_ends.max(env.now() + GRACE) });
         Self { proposer, sessions: Vec::new(), opening, is_deferred: false, wakes_at: None }
     }
 
@@ -43,12 +57,31 @@ impl Service {
         self.sessions.iter_mut().find(|session| session.node() == node)
     }
 
+    pub fn answer(
+        &mut self,
+        to: Proxied,
+        answer: (&Answer, Option<Record>),
+        queue: &mut Queue,
+        proxies: &mut Proxies,
+        cx: &mut QueueContext,
+    ) {
+        let session = self.sessions.iter_mut().find(|session| session.node() == to.node);
+        session.expect("a proxy has a session").answer(
+            to.client,
+            answer,
+            queue,
+            &mut self.proposer,
+            proxies,
+            cx,
+        );
+    }
+
     pub(super) fn attachment_of(&self, node: NodeId) -> Option<Attachment> {
         self.sessions.iter().find(|session| session.node() == node)?.attachment()
     }
 
     pub(super) fn awaits(&self, node: NodeId) -> bool {
-        self.opening.as_ref().is_some_and(|(awaited, _)| awaited.contains(&node))
+        self.opening.as_ref().is_some_and(|opening| opening.awaited.contains(&node))
     }
 
     /// Whether all that the queue has done is committed.
@@ -97,7 +130,7 @@ impl Service {
                 true
             }
         };
-        if is_settled && let Some((awaited, _)) = opening {
+        if is_settled && let Some(Opening { awaited, .. }) = opening {
             awaited.retain(|&node| node != from);
         }
         Ok(true)
@@ -120,12 +153,15 @@ impl Service {
     }
 
     fn open_if_ready(&mut self, group: &mut Group, env: &mut Env) {
-        let Some((awaited, grace_ends)) = &mut self.opening else { return };
-        let is_in_grace = env.now() < *grace_ends;
+        let Some(Opening { awaited, relinking_ends, grace_ends }) = &mut self.opening else { return };
+        let now = env.now();
         let is_attaching =
             |node| self.sessions.iter().any(|session| session.node() == node && session.is_attaching());
-        awaited.retain(|&node| env.is_sound(node) && (is_in_grace || is_attaching(node)));
-        self.wakes_at = Some(*grace_ends).filter(|_| is_in_grace && !awaited.is_empty());
+        awaited.retain(|&node| {
+            now < *relinking_ends || env.is_sound(node) && (now < *grace_ends || is_attaching(node))
+        });
+        self.wakes_at =
+            [*relinking_ends, *grace_ends].into_iter().find(|&end| now < end && !awaited.is_empty());
         if !awaited.is_empty() {
             return;
         }

@@ -236,6 +236,8 @@ impl Group {
 
     fn send(&mut self, messages: Vec<Message>, env: &mut Env) {
         for mut message in messages {
+            #[cfg(feature = "checks")]
+            env.note_promise(&message);
             let (to, data) = (NodeId(message.to), message.take_entries());
             if !env.is_sound(to) {
                 self.node.report_unreachable(to.0);

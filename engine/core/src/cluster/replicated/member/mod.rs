@@ -129,6 +129,11 @@ impl Member {
         self.leader.as_deref()
     }
 
+    #[cfg(feature = "checks")]
+    pub fn staged_excess(&self) -> u64 {
+        self.staging.as_ref().map_or(0, |staging| staging.excess())
+    }
+
     pub fn leader_mut(&mut self) -> Option<(&mut Leader, &mut Group)> {
         Some((self.leader.as_mut()?, &mut self.group))
     }
@@ -158,6 +163,7 @@ impl Member {
                     self.group.compact(compacted);
                 }
             }
+            MemberPacket::StepDown { term } if is_from_leader(term) => self.group.forget_leader(),
             MemberPacket::Survey(id) if is_from_leader(id.term) => {
                 self.group.process(env);
                 self.staging = Some(Staging::begin(from, id, env));

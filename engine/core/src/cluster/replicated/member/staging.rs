@@ -45,6 +45,12 @@ impl Staging {
         Ok(())
     }
 
+    /// What it has staged without having had room for it.
+    #[cfg(feature = "checks")]
+    pub fn excess(&self) -> u64 {
+        self.bytes - self.bytes_told
+    }
+
     /// Asks for more, once the store has room.
     pub fn advance(&mut self, env: &mut Env) {
         if self.bytes_told == self.bytes {

@@ -106,6 +106,11 @@ impl StandIn {
         self.operations.bytes()
     }
 
+    #[cfg(feature = "checks")]
+    pub(super) fn unanswered_operations(&self) -> Range<u64> {
+        self.operations.numbers()
+    }
+
     /// Whether it waits for nothing.
     pub(super) fn is_at_rest(&self) -> bool {
         self.operations.numbers().is_empty() && self.requests.len() == 0
@@ -113,7 +118,7 @@ impl StandIn {
 
     /// Whether it has any need of a leader.
     pub(super) fn is_in_use(&self) -> bool {
-        !self.is_at_rest() || self.holders.len() > 0
+        !self.is_at_rest() || self.holders.len() > 0 || self.requests.may_have_stray_holder()
     }
 
     /// For a queue that has been deleted.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::holders::Holders;
 use crate::cluster::codec::{Reader, Violation, put};
 use crate::cluster::replicated::env::Env;
-use crate::cluster::replicated::packet::{ClientKey, Order, Reply, Request};
+use crate::cluster::replicated::packet::{ClientKey, Order, Purge, Reply, Request};
 use crate::link::{Answer, HolderKey, HolderRole, Outbox, QueueRequest, Recipient, SubscriberId};
 use crate::refusal;
 use crate::types::{AmqpError, ChannelId, Time};
@@ -36,6 +36,9 @@ pub(super) struct Requests {
     fences: VecDeque<Fence>,
     needs_flush: bool,
     last_key: u32,
+    purges: u64,
+    /// It has given up on a consume or a get, for which the leader may keep a holder until the next attachment.
+    may_have_stray_holder: bool,
 }
 
 impl Requests {
@@ -43,16 +46,20 @@ impl Requests {
         self.asked.len() + self.fences.len()
     }
 
+    pub fn may_have_stray_holder(&self) -> bool {
+        self.may_have_stray_holder
+    }
+
     /// For when it has none.
     pub fn shrink(&mut self) {
-        *self = Self { last_key: self.last_key, ..Self::default() };
+        *self = Self { last_key: self.last_key, purges: self.purges, ..Self::default() };
     }
 
     pub fn ask(&mut self, channel: ChannelId, request: QueueRequest, holders: &Holders, now: Time) {
         let key = request.holder().map_or_else(|| self.new_key(holders), |holder| ClientKey(holder.0));
         let (subscriber, request) = match request {
             QueueRequest::Count => (SubscriberId(0), Request::Count),
-            QueueRequest::Purge => (SubscriberId(0), Request::Purge),
+            QueueRequest::Purge => (SubscriberId(0), Request::Purge(self.new_purge())),
             QueueRequest::Delete { .. } => (SubscriberId(0), Request::Delete),
             QueueRequest::Cancel(_) => (SubscriberId(0), Request::Cancel),
             QueueRequest::Consume(subscription) => (subscription.subscriber, Request::Consume(subscription)),
@@ -60,6 +67,15 @@ impl Requests {
         };
         self.asked.insert(key, Asked { recipient: Recipient { channel, subscriber }, request, since: now });
         self.unsent.push(key);
+    }
+
+    fn new_purge(&mut self) -> Purge {
+        self.purges += 1;
+        let awaited = self.asked.values().filter_map(|asked| match asked.request {
+            Request::Purge(purge) => Some(purge.number),
+            _ => None,
+        });
+        Purge { number: self.purges, oldest: awaited.min().unwrap_or(self.purges) }
     }
 
     /// A key comes round again only after two thousand million others, by when no packet names its last use.
@@ -86,7 +102,9 @@ impl Requests {
         }
     }
 
+    /// For a new attachment, which has named all the holders.
     pub fn send_again(&mut self) {
+        self.may_have_stray_holder = false;
         self.unsent = self.asked.keys().copied().collect();
         self.needs_flush = true;
     }
@@ -117,7 +135,7 @@ impl Requests {
             (Request::Count, &Reply::Counts { messages, consumers }) => {
                 Answer::Counts { messages, consumers }
             }
-            (Request::Purge, &Reply::Purged(count)) => Answer::Purged(count),
+            (Request::Purge(_), &Reply::Purged(count)) => Answer::Purged(count),
             (Request::Delete, &Reply::Deleting { messages }) => {
                 Answer::Deleting { queue: env.queue(), messages }
             }
@@ -167,6 +185,7 @@ impl Requests {
         for (key, asked) in
             self.asked.extract_if(.., |_, it| is_over(it.since) || matches!(it.request, Request::Cancel))
         {
+            self.may_have_stray_holder |= matches!(asked.request, Request::Consume(_) | Request::Get { .. });
             let answer = match asked.request {
                 Request::Cancel => {
                     holders.unsubscribe(key);

@@ -320,3 +320,161 @@ fn dead_letters_arrive_from_a_queue_that_holds_back_the_publishers_of_the_leader
     rig.wait(SECOND);
     assert_eq!((ready_on(1, "short", &mut rig), ready_on(1, QUEUE, &mut rig)), (1, 4_999));
 }
+
+#[test]
+fn a_purge_that_is_sent_again_to_the_next_leader_takes_no_later_message() {
+    let mut rig = replicated(&quorum());
+    let (purger, publisher) = (Client::on(1, &mut rig), Client::confirming(1, &mut rig));
+    publisher.publish_numbered(0..3, 4, &mut rig);
+
+    // The followers store the purge and the next publish, and the leader never gets to answer.
+    rig.nodes[LEADER].hold_disk(true);
+    purger.send(QueuePurge { queue: QUEUE, nowait: false }, &mut rig);
+    publisher.publish_numbered(3..4, 4, &mut rig);
+    cut_off(LEADER, Reach::Refused, &mut rig);
+    let purged =
+        |heard: Heard| QueuePurgeOk::decode(heard.frames().next().unwrap().payload).unwrap().message_count;
+    assert_eq!(purged(purger.heard(&mut rig)), 3);
+    assert_eq!(ready_on(2, QUEUE, &mut rig), 1);
+    assert_eq!(purged(purger.ask(QueuePurge { queue: QUEUE, nowait: false }, &mut rig)), 1);
+}
+
+#[test]
+fn a_leader_that_is_heard_but_hears_nobody_is_replaced() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::confirming(1, &mut rig);
+    rig.set_reach(LEADER, Reach::Deaf);
+    publisher.publish(QUEUE, 1, &mut rig);
+    rig.wait(SECOND);
+    assert!(matches!(leader(1, &rig), Some(1 | 2)));
+    rig.wait(SECOND / 2);
+    assert_eq!(publisher.methods(&mut rig), ["ack 1"]);
+}
+
+#[test]
+fn a_leader_that_was_cut_off_waits_for_the_consumers_of_a_node_whose_link_returns_later() {
+    let mut rig = replicated(&quorum());
+    let holder = Client::consuming(2, QUEUE, &mut rig);
+    holder.publish(QUEUE, 1, &mut rig);
+    let rival = Client::consuming(1, QUEUE, &mut rig);
+
+    // The leader has an entry that the others lack, so it wins the election once it reaches one of them.
+    (0..3).for_each(|node| rig.set_reach(node, Reach::Refused));
+    Client::on(LEADER, &mut rig).publish(QUEUE, 1, &mut rig);
+    rig.wait(2 * SECOND);
+    (0..2).for_each(|node| rig.set_reach(node, Reach::Sound));
+    rig.wait(SECOND / 2);
+    assert!(leader(1, &rig).is_some());
+    cut_off(2, Reach::Sound, &mut rig);
+    let flags = [holder.flags(&mut rig), rival.flags(&mut rig)].concat();
+    assert_eq!(flags, [false, false]);
+}
+
+#[test]
+fn a_consume_that_failed_for_want_of_a_leader_leaves_no_consumer_there() {
+    let mut rig = replicated(&quorum().with("x-quorum-initial-group-size", 1));
+    let client = Client::confirming(1, &mut rig);
+    client.publish(QUEUE, 1, &mut rig);
+
+    // The leader takes the consume, and answers only when the client's node has lost its link.
+    rig.nodes[LEADER].hold_disk(true);
+    client.send(BasicConsume { queue: QUEUE, ..Default::default() }, &mut rig);
+    cut_off(LEADER, Reach::Undialable, &mut rig);
+    rig.nodes[LEADER].hold_disk(false);
+    rig.wait(10 * SECOND);
+    assert_eq!(client.methods(&mut rig), ["ack 1", "channel error 404"]);
+
+    cut_off(LEADER, Reach::Sound, &mut rig);
+    assert_eq!(ready_on(2, QUEUE, &mut rig), 1);
+    assert_nothing_leaks(&[client], &mut rig);
+}
+
+#[test]
+fn a_follower_whose_disk_hangs_while_it_catches_up_stages_no_more_than_it_has_room_for() {
+    const LIMIT: u64 = 1 << 20;
+    let mut rig = ClusterRig::new(&[1, 1, 1], LIMIT);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    cut_off(2, Reach::Refused, &mut rig);
+    Client::on(1, &mut rig).publish_numbered(0..200, LARGE, &mut rig);
+    rig.nodes[2].hold_disk(true);
+    cut_off(2, Reach::Sound, &mut rig);
+    rig.wait(10 * SECOND);
+    let staged = rig.nodes[2].shards[0].store().usage().memory_bytes;
+    assert!((1..LIMIT).contains(&staged), "{staged} bytes");
+
+    rig.nodes[2].hold_disk(false);
+    rig.wait(5 * SECOND);
+    hand_over(LEADER, 2, &mut rig);
+    assert_eq!(drain(2, &mut rig), Vec::from_iter(0..200));
+}
+
+#[test]
+fn retries_go_to_disk_again_under_a_leader_that_has_taken_back_its_first_try() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 512 << 10);
+    declare(LEADER, QUEUE, &quorum().with("x-delayed-retry-min", 5000), &mut rig);
+    let (worker, publisher) = (Client::consuming(LEADER, QUEUE, &mut rig), Client::on(LEADER, &mut rig));
+    publisher.publish_numbered(0..100, 4, &mut rig);
+    rig.wait(SECOND);
+    assert_eq!(worker.flags(&mut rig).len(), 100);
+
+    // With these entries in flight, the run that the nack makes is never proposed.
+    (0..3).for_each(|node| rig.set_reach(node, Reach::Silent));
+    publisher.publish_numbered(100..105, 4, &mut rig);
+    worker.send(BasicNack { delivery_tag: 100, multiple: true, requeue: true }, &mut rig);
+    rig.wait(SECOND);
+    (0..2).for_each(|node| rig.set_reach(node, Reach::Sound));
+    rig.wait(2 * SECOND);
+    assert_eq!(leader(1, &rig), Some(LEADER));
+
+    hand_over(LEADER, 1, &mut rig);
+    worker.hang_up(&mut rig);
+    rig.wait(10 * SECOND);
+    let mut numbers = drain(1, &mut rig);
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..105));
+}
+
+fn dead_letters_to(target: &str) -> TableBuf {
+    quorum().with("x-dead-letter-exchange", "").with("x-dead-letter-routing-key", target)
+}
+
+fn delete(node: usize, queue: &str, rig: &mut ClusterRig) {
+    let client = Client::on(node, rig);
+    assert_eq!(client.ask(QueueDelete { queue, ..Default::default() }, rig).methods(), ["queue.delete-ok"]);
+}
+
+#[test]
+fn a_deposed_leader_flags_the_dead_letters_that_it_sends_when_its_queue_is_deleted() {
+    let mut rig = replicated(&dead_letters_to("dead").with("x-message-ttl", 500));
+    declare(1, "dead", &TableBuf::new(), &mut rig);
+    let consumer = Client::consuming(1, "dead", &mut rig);
+    consumer.publish(QUEUE, 1, &mut rig);
+
+    // Nobody can tell the leader of its successor, so the message expires under both.
+    cut_off(LEADER, Reach::Undialable, &mut rig);
+    assert_eq!(consumer.flags(&mut rig), [false]);
+    delete(1, QUEUE, &mut rig);
+    assert_eq!(consumer.flags(&mut rig), [true]);
+}
+
+#[test]
+fn a_dead_letter_is_flagged_when_it_is_sent_again_because_its_target_was_deleted_before_it_answered() {
+    let mut rig = replicated(&quorum());
+    let source = dead_letters_to(QUEUE).with("x-quorum-initial-group-size", 1).with("x-message-ttl", 0);
+    let source = source.with("x-dead-letter-strategy", "at-least-once").with("x-overflow", "reject-publish");
+    declare(1, "source", &source, &mut rig);
+    let (publisher, consumer) = (Client::on(1, &mut rig), Client::consuming(2, QUEUE, &mut rig));
+    publisher.publish("source", 1, &mut rig);
+    rig.wait(SECOND);
+
+    rig.set_reach(1, Reach::Deaf);
+    publisher.publish("source", 1, &mut rig);
+    rig.wait(SECOND / 4);
+    assert_eq!(consumer.flags(&mut rig), [false, false]);
+    delete(2, QUEUE, &mut rig);
+    rig.set_reach(1, Reach::Sound);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    let consumer = Client::consuming(2, QUEUE, &mut rig);
+    rig.wait(2 * SECOND);
+    assert_eq!(consumer.flags(&mut rig), [true]);
+}

@@ -52,11 +52,12 @@ impl Session {
     }
 
     /// A `message` comes with the answer to a get.
-    pub fn answer(
+    pub(in crate::cluster::replicated::leader) fn answer(
         &mut self,
         key: ClientKey,
         (answer, message): (&Answer, Option<Record>),
         queue: &mut Queue,
+        proposer: &mut Proposer,
         proxies: &mut Proxies,
         cx: &mut QueueContext,
     ) {
@@ -76,7 +77,11 @@ impl Session {
                 Reply::Got { name: client.note_delivered(1, queue)[0].0, redelivered, remaining }
             }
             Answer::Empty => Reply::Empty,
-            Answer::Purged(count) => Reply::Purged(count),
+            Answer::Purged(_) => {
+                // The purge runs here, so that its settles and its record are in one entry.
+                let purge = client.take_purge().expect("the client has asked for a purge");
+                Reply::Purged(proposer.record_mut(self.node).purge_once(purge, || queue.purge(&mut cx.store)))
+            }
             Answer::Deleting { messages, .. } => Reply::Deleting { messages },
             Answer::Error(ref error) => Reply::Error(Refusal::of(error.code), &error.detail),
             Answer::Fenced | Answer::Applied | Answer::Gone | Answer::Probed { .. } => {
