@@ -111,6 +111,9 @@ impl Followers {
         group.compact(keep_after);
         if is_tail_too_long(group, env) {
             group.compact(keep_for_quick);
+            // A follower keeps what it has not synced in memory, so one that is left behind is sent no more.
+            let left_behind = self.all.iter().filter(|follower| follower.position < keep_for_quick);
+            left_behind.for_each(|follower| group.probe(follower.node));
             self.holds_publishers |= is_tail_too_long(group, env);
         }
         self.beat(is_any_behind, group, now);

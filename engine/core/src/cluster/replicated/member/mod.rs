@@ -165,8 +165,7 @@ impl Member {
             }
             MemberPacket::StepDown { term } if is_from_leader(term) => self.group.forget_leader(),
             MemberPacket::Survey(id) if is_from_leader(id.term) => {
-                self.group.process(env);
-                self.staging = Some(Staging::begin(from, id, env));
+                self.staging = Some(Staging::begin(from, id));
             }
             MemberPacket::Chunk(id, number) if is_from_leader(id.term) => {
                 self.staging.as_mut().map_or(Ok(()), |staging| staging.stage(id, number, &data, env))?;

@@ -12,17 +12,15 @@ use crate::types::NodeId;
 pub(super) struct Staging {
     leader: NodeId,
     id: TransferId,
+    has_told_ends: bool,
     chunks: u64,
     bytes: u64,
     bytes_told: u64,
 }
 
 impl Staging {
-    pub fn begin(leader: NodeId, id: TransferId, env: &mut Env) -> Box<Self> {
-        let mut ends = Vec::new();
-        env.cx.store.lane_ends(env.queue()).encode(&mut ends);
-        env.send(leader, &Packet::Member(MemberPacket::Ends(id)), [&ends[..]]);
-        Box::new(Self { leader, id, chunks: 0, bytes: 0, bytes_told: 0 })
+    pub fn begin(leader: NodeId, id: TransferId) -> Box<Self> {
+        Box::new(Self { leader, id, has_told_ends: false, chunks: 0, bytes: 0, bytes_told: 0 })
     }
 
     pub fn is_from(&self, leader: Option<NodeId>, term: u64) -> bool {
@@ -53,6 +51,9 @@ impl Staging {
 
     /// Asks for more, once the store has room.
     pub fn advance(&mut self, env: &mut Env) {
+        if !self.has_told_ends {
+            return self.tell_ends(env);
+        }
         if self.bytes_told == self.bytes {
             return;
         }
@@ -61,6 +62,18 @@ impl Staging {
         }
         self.bytes_told = self.bytes;
         env.send(self.leader, &Packet::Member(MemberPacket::Staged(self.id, self.bytes)), []);
+    }
+
+    /// This waits for room too, or each transfer that timed out and began again would add to what is staged. A full disk
+    /// is no reason to wait, since the outline may be what makes room on it.
+    fn tell_ends(&mut self, env: &mut Env) {
+        if env.cx.store.is_congested() && !env.cx.store.is_disk_full() {
+            return env.shared.awaiting_store.insert(env.def.address.id);
+        }
+        let mut ends = Vec::new();
+        env.cx.store.lane_ends(env.queue()).encode(&mut ends);
+        env.send(self.leader, &Packet::Member(MemberPacket::Ends(self.id)), [&ends[..]]);
+        self.has_told_ends = true;
     }
 }
 

@@ -398,9 +398,11 @@ fn a_follower_whose_disk_hangs_while_it_catches_up_stages_no_more_than_it_has_ro
     Client::on(1, &mut rig).publish_numbered(0..200, LARGE, &mut rig);
     rig.nodes[2].hold_disk(true);
     cut_off(2, Reach::Sound, &mut rig);
-    rig.wait(10 * SECOND);
-    let staged = rig.nodes[2].shards[0].store().usage().memory_bytes;
-    assert!((1..LIMIT).contains(&staged), "{staged} bytes");
+    let [staged, later] = [(); 2].map(|()| {
+        rig.wait(4 * SECOND);
+        rig.nodes[2].shards[0].store().usage().memory_bytes
+    });
+    assert!((1..LIMIT).contains(&staged) && later == staged, "{staged} bytes, and then {later}");
 
     rig.nodes[2].hold_disk(false);
     rig.wait(5 * SECOND);
@@ -477,4 +479,25 @@ fn a_dead_letter_is_flagged_when_it_is_sent_again_because_its_target_was_deleted
     let consumer = Client::consuming(2, QUEUE, &mut rig);
     rig.wait(2 * SECOND);
     assert_eq!(consumer.flags(&mut rig), [true]);
+}
+
+#[test]
+fn a_follower_whose_disk_hangs_is_sent_no_more_entries_than_the_leaders_tail_holds() {
+    const LIMIT: u64 = 2 << 20;
+    let mut rig = ClusterRig::new(&[1, 1, 1], LIMIT);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    let publisher = Client::confirming(1, &mut rig);
+    rig.nodes[2].hold_disk(true);
+    for number in 0..30 {
+        publisher.publish_numbered(number..number + 1, 4 * LARGE, &mut rig);
+        rig.wait(SECOND / 4);
+    }
+    assert!(publisher.methods(&mut rig).last().is_some_and(|last| last.ends_with("30")));
+    let tail = rig.nodes[2].shards[0].begin_report(rig.nodes[2].now).memory.of(MemoryUse::Links);
+    assert!(tail < LIMIT / 4, "{tail} bytes");
+
+    rig.nodes[2].hold_disk(false);
+    rig.wait(5 * SECOND);
+    hand_over(LEADER, 2, &mut rig);
+    assert_eq!(drain(2, &mut rig), Vec::from_iter(0..30));
 }
