@@ -116,7 +116,7 @@ impl Links {
         self.by_node.values().filter(|link| link.is_sound).count()
     }
 
-    /// When no other node was last sound.
+    /// When this node and the sound ones were last no majority of the cluster.
     pub fn last_isolated(&self) -> Time {
         self.last_isolated
     }
@@ -169,7 +169,7 @@ impl Links {
             self.follow_members(peers, shard);
         }
         let reach = self.reach();
-        if reach == 0 {
+        if 2 * reach < self.by_node.len() {
             self.last_isolated = now;
         }
         for (&node, link) in &mut self.by_node {
