@@ -27,7 +27,9 @@ pub(super) struct Election {
     /// The term and the links' epoch when it last advanced.
     term: u64,
     epoch: Epoch,
+    /// Each since it last had a leader.
     campaigns: u32,
+    terms: u32,
     due: Option<Time>,
 }
 
@@ -63,7 +65,7 @@ impl Election {
         let links_have_changed = std::mem::replace(&mut self.epoch, env.shared.links.epoch()) != self.epoch;
         let can_win = group.is_voter() && group.roles().has_majority(|node| env.is_sound(node));
         if group.leader().is_some() || !can_win || env.cx.shard.stopping {
-            (self.due, self.campaigns) = (None, 0);
+            (self.due, self.campaigns, self.terms) = (None, 0, 0);
             return;
         }
         if links_have_changed && self.campaigns > 1 {
@@ -71,6 +73,9 @@ impl Election {
         }
         let (now, delay) = (env.now(), delay(group, env));
         if is_new_term {
+            // The campaigns that nobody heard say nothing of how long a vote takes.
+            self.terms += 1;
+            self.campaigns = self.campaigns.min(self.terms);
             self.due = Some(now + (self.wait() * VOTE_FACTOR).min(LONGEST_WAIT) + delay);
         }
         if *self.due.get_or_insert(now + delay) > now {

@@ -501,3 +501,35 @@ fn a_follower_whose_disk_hangs_is_sent_no_more_entries_than_the_leaders_tail_hol
     hand_over(LEADER, 2, &mut rig);
     assert_eq!(drain(2, &mut rig), Vec::from_iter(0..30));
 }
+
+#[test]
+fn a_failed_vote_is_soon_repeated_however_many_campaigns_went_unheard_before_it() {
+    /// Of the packets from now on, all but beats are lost if their number is `lost`.
+    fn lose(lost: impl Fn(u32) -> bool + 'static, rig: &mut ClusterRig) {
+        let mut number = 0;
+        rig.tamper = Some(Box::new(move |bytes| {
+            if bytes.len() > frame::HEARTBEAT.len() {
+                number += 1;
+                bytes.retain(|_| !lost(number));
+            }
+        }));
+    }
+    let mut rig = replicated(&quorum());
+    let address = rig.nodes[1].control.topology().queue_named("/", QUEUE).unwrap().address;
+    let term =
+        |rig: &ClusterRig| rig.nodes[1].shards[address.shard.index()].replica_states().next().unwrap().term;
+    let first = term(&rig);
+    lose(|_| true, &mut rig);
+    cut_off(LEADER, Reach::Refused, &mut rig);
+    rig.wait(3 * SECOND);
+
+    // A candidate asks whether it would win, hears that it would, and asks for a vote, which is lost.
+    lose(|number| number == 4, &mut rig);
+    let limit = rig.nodes[1].now.time + 3 * SECOND;
+    while term(&rig) == first && rig.nodes[1].now.time < limit {
+        rig.wait(SECOND / 40);
+    }
+    assert_eq!((term(&rig), leader(1, &rig)), (first + 1, None));
+    rig.wait(SECOND);
+    assert!(leader(1, &rig).is_some());
+}
