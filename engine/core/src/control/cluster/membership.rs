@@ -41,9 +41,11 @@ impl Node {
         let admitted = if applicant == Applicant::HoldsData {
             Err("it holds data of its own, which joining would discard; give it an empty data directory"
                 .into())
-        } else if let Some(member) =
-            namesake.filter(|member| member.address != joiner.address && is_running(member.id))
-        {
+        } else if let Some(member) = namesake.filter(|member| is_running(member.id)) {
+            // This may be a late request from an earlier run of the member. One that is wiped will ask again.
+            if member.address == joiner.address {
+                return None;
+            }
             Err(format!(
                 "the member at {} has the same name; give each node its own --node-name",
                 member.address

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{TestCluster, durable, voters};
+use crate::cluster::peer::Identity;
 use crate::control::Operation;
+use crate::control::cluster::forming::Applicant;
 use crate::topology::TopologyRecord;
 use crate::types::NodeId;
 
@@ -233,4 +235,27 @@ fn a_majority_that_was_alive_after_all_follows_the_forced_node() {
     cluster.await_all_serving();
     assert!((1..3).all(|node| cluster.state(node) == cluster.state(0)));
     assert_eq!(cluster.members(1), voters(&["n0", "n1", "n2"]));
+}
+
+#[test]
+fn a_late_request_to_join_does_not_cost_a_running_member_its_id() {
+    let mut cluster = TestCluster::new(4, 3, 9);
+    (0..3).for_each(|node| cluster.start(node));
+    cluster.await_all_serving();
+    cluster.run_for(5);
+    let leader = cluster.leader();
+    cluster.start(3);
+    let link_to_joiner = |cluster: &TestCluster| {
+        let mut links = cluster.nodes[leader].control.as_ref()?.node.as_ref()?.mesh.links();
+        links.find(|(_, peer)| &*peer.name == "n3" && peer.node.is_some()).map(|(_, peer)| peer.clone())
+    };
+    cluster.run_until("a link to the new member", |cluster| link_to_joiner(cluster).is_some());
+
+    let joiner = link_to_joiner(&cluster).unwrap();
+    let earlier_run = Identity { node: None, cluster: None, start: joiner.start - 1, ..joiner.clone() };
+    let control = cluster.control(leader);
+    let topology = control.topology().clone();
+    control.node.as_mut().unwrap().answer_applicant(&earlier_run, Applicant::Empty, &topology);
+    cluster.await_all_serving();
+    assert_eq!(Some(cluster.id(3)), joiner.node);
 }
