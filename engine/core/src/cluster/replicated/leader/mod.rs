@@ -31,6 +31,9 @@ use crate::types::{NodeId, Time};
 /// A handover that takes longer is given up, and another is not tried for as long again.
 const HANDOVER: Duration = Duration::from_secs(1);
 
+/// Two nodes can each seem to the other to reach more. Each then serves for this long before it passes the lead back.
+const SHORTEST_LEAD: Duration = Duration::from_secs(1);
+
 pub(super) struct Leader {
     term: u64,
     followers: Followers,
@@ -44,6 +47,7 @@ pub(super) struct Leader {
     requested: Option<NodeId>,
     handover_ends: Option<Time>,
     next_handover: Time,
+    settles_at: Time,
     wakes_at: Option<Time>,
 }
 
@@ -61,6 +65,7 @@ impl Leader {
             requested: None,
             handover_ends: None,
             next_handover: Time::default(),
+            settles_at: env.now() + SHORTEST_LEAD,
             // A sole voter has won without a packet, and none will come.
             wakes_at: Some(env.now()),
         })
@@ -187,9 +192,8 @@ impl Leader {
         }
         let now = env.now();
         let hung = group.unsaved_for(now).and_then(|waited| roles::HUNG_DISK.checked_sub(waited));
-        let retry = Some(self.next_handover).filter(|&due| due > now);
-        self.wakes_at =
-            [hung.map(|left| now + left), retry].into_iter().flatten().filter(|&due| due > now).min();
+        let dues = [self.next_handover, self.settles_at].into_iter().chain(hung.map(|left| now + left));
+        self.wakes_at = dues.filter(|&due| due > now).min();
     }
 
     /// Tells the nodes that have come back who leads, and every node of new roles.
@@ -217,7 +221,9 @@ impl Leader {
         let is_able =
             |node: &NodeId| group.roles().voters.contains(node) && roles::has_caught_up(*node, group, env);
         let requested = self.requested.take().filter(|node| *node != env.local() && is_able(node));
-        let Some(successor) = roles::successor(group, env).or(requested) else { return };
+        let Some(successor) = roles::successor(self.settles_at <= now, group, env).or(requested) else {
+            return;
+        };
         // `raft` takes no proposal during a handover, so the queue closes first.
         self.service.iter_mut().for_each(|service| service.propose_last(group, env));
         self.stop_serving(env);

@@ -42,14 +42,16 @@ pub(super) fn next_change(group: &Group, env: &Env) -> Option<RoleChange> {
         .or_else(|| missing().map(RoleChange::AddLearner))
 }
 
-/// The voter that should take over, if this node should not go on leading and one can.
-pub(super) fn successor(group: &Group, env: &Env) -> Option<NodeId> {
+/// The voter that should take over, if this node should not go on leading and one can. A leader that has not
+/// `settled` stays even if another node reaches more.
+pub(super) fn successor(settled: bool, group: &Group, env: &Env) -> Option<NodeId> {
     let (local, wanted) = (env.local(), &env.replicas.wanted);
     let is_unfit =
         env.cx.shard.stopping || group.unsaved_for(env.now()).is_some_and(|wait| wait >= HUNG_DISK);
     let is_unwelcome = |node| env.is_draining(node) || !wanted.contains(&node);
     let is_better = |&node: &NodeId| {
-        is_unfit || !is_unwelcome(node) && (is_unwelcome(local) || env.shared.links.reaches_more(node))
+        is_unfit
+            || !is_unwelcome(node) && (is_unwelcome(local) || settled && env.shared.links.reaches_more(node))
     };
     let voters = group.roles().voters.iter().copied().filter(|&node| node != local).filter(is_better);
     let able = voters

@@ -532,4 +532,8 @@ fn a_failed_vote_is_soon_repeated_however_many_campaigns_went_unheard_before_it(
     assert_eq!((term(&rig), leader(1, &rig)), (first + 1, None));
     rig.wait(SECOND);
     assert!(leader(1, &rig).is_some());
+
+    // Neither has heard that the other has lost the first node too, so they take turns to lead.
+    rig.wait(3 * SECOND);
+    assert!(term(&rig) <= first + 6, "{} terms", term(&rig) - first);
 }
