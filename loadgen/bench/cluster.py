@@ -1,6 +1,6 @@
 """The speed of three nodes that share their cores with the client. Each queue is declared on the first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -69,6 +69,8 @@ def run_row(cluster: Cluster, row: Row, seconds: int) -> Run:
 
 def measure(names: list[str], setup: Setup, keys: list[str], runs: int, seconds: int) -> str:
     """One cluster runs after the other, since nodes that were frozen would take each other for dead."""
+    # A client that spun would take one of the cores that it shares with the nodes.
+    setup = replace(setup, client_sleeps=True)
     results: dict[str, dict[str, list[Run]]] = {key: {name: [] for name in names} for key in keys}
     for name in names:
         with nodes.start(name, setup, nodes.on_loopback()) as cluster:
