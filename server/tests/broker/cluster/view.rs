@@ -125,3 +125,19 @@ fn a_node_that_does_not_answer_is_named_and_the_rest_is_still_shown() {
     cluster[2].signal(Signal::CONT);
     wait_until("the node to answer again", || column(&api, "/api/queues", "/messages") == [1, 2, 3]);
 }
+
+#[test]
+fn a_replicated_queue_passes_for_a_delay_queue_only_until_it_has_had_a_consumer() {
+    let cluster = Cluster::start();
+    let (mut client, api) = (cluster[0].amqp(), cluster[1].api());
+    let expect = |diagnosis| {
+        wait_until(diagnosis, || api.get("/api/queues/%2F/delay").json()["diagnosis"] == diagnosis);
+    };
+    let arguments = super::quorum().with("x-message-ttl", 86_400_000).with("x-dead-letter-exchange", "");
+    client.declare_with("delay", &arguments);
+    client.publish_all("delay", vec!["body"]);
+    expect("delaying");
+    client.consume("delay", 1);
+    client.close();
+    expect("no_consumers");
+}

@@ -44,6 +44,7 @@ pub(super) struct Consumers {
     /// Poison suspects are waiting, so only consumers that hold nothing get a turn.
     isolating: bool,
     next_serial: u64,
+    has_had_consumer: bool,
 }
 
 /// Messages being added to one holder's deliveries.
@@ -133,6 +134,7 @@ impl Consumers {
         }
         let role = if single_active { Role::Standby } else { Role::Consumer };
         self.next_serial += 1;
+        self.has_had_consumer = true;
         let key =
             self.insert(Holder::consumer(channel, subscription, role, self.next_serial, rules), throttle);
         self.subscribed += 1;
@@ -156,6 +158,7 @@ impl Consumers {
     ) -> HolderKey {
         let mut holder = match role {
             HolderRole::Consumer { subscription, serial, is_subscribed } => {
+                self.has_had_consumer = true;
                 let subscribed = if single_active { Role::Standby } else { Role::Consumer };
                 Holder::consumer(
                     channel,

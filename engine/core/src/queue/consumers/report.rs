@@ -55,9 +55,9 @@ impl Consumers {
         holders.min_by_key(|holder| holder.oldest_unacked()).is_some_and(|it| it.held.is_oldest_overtaken())
     }
 
-    /// Whether any consumer has subscribed since the broker started.
+    /// Whether any consumer has subscribed since the broker started, or since this node began to lead the queue.
     pub fn has_ever_had_one(&self) -> bool {
-        self.next_serial > 0
+        self.has_had_consumer
     }
 
     /// How many consumers are being served, and their mean round trip.
