@@ -35,6 +35,8 @@ fn start_on(name: &str) -> Leveret {
 #[test]
 fn what_a_kill_left_is_read() {
     let broker = start_on("killed");
+    wait_until("the outcome to be logged", || broker.log().contains("had format version 1"));
+    assert!(!broker.log().contains("was clean"));
     check_definitions(&broker);
     check_backlog(&broker, 70, 70);
     check_messages(&broker);

@@ -16,12 +16,19 @@ pub(super) struct Manifest {
 
 /// Refuses a directory that a newer Leveret has written, changing nothing.
 pub fn check_version(files: &impl FileSystem) -> Result<(), StoreError> {
-    let directory = Directory(files);
-    match directory.read(FileName::Manifest, 0, DiskHeader::LEN).map(|bytes| DiskHeader::version(&bytes)) {
-        Ok(Some(version)) if version > VERSION => {
-            Err(StoreError::Newer { path: directory.path(FileName::Manifest), version })
+    match read_version(files)? {
+        Some(version) if version > VERSION => {
+            Err(StoreError::Newer { path: Directory(files).path(FileName::Manifest), version })
         }
-        Ok(_) | Err(StoreError::Missing { .. }) => Ok(()),
+        _ => Ok(()),
+    }
+}
+
+/// The format version that the manifest claims, if there is one.
+pub(super) fn read_version(files: &impl FileSystem) -> Result<Option<u16>, StoreError> {
+    match Directory(files).read(FileName::Manifest, 0, DiskHeader::LEN) {
+        Ok(header) => Ok(DiskHeader::version(&header)),
+        Err(StoreError::Missing { .. }) => Ok(None),
         Err(error) => Err(error),
     }
 }

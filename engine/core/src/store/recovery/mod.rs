@@ -41,6 +41,8 @@ pub fn recover(
 ) -> Result<Vec<Store>, StoreError> {
     let directory = Directory(files);
     let manifest = Manifest::read(&directory)?;
+    // Format version 1 does not record how the broker stopped.
+    let knows_of_stop = manifest::read_version(files)? != Some(1);
     let mut recovery = Recovery::begin(directory, manifest, status, shards, settings, salt)?;
     let mut stopped_cleanly = true;
     for writer in manifest.writers() {
@@ -54,19 +56,20 @@ pub fn recover(
     recovery.check_segment_lengths()?;
     recovery.set_aside_probably_deleted()?;
     let stores = recovery.commit()?;
-    log_outcome(manifest, stopped_cleanly, &stores);
+    log_outcome(manifest, knows_of_stop.then_some(stopped_cleanly), &stores);
     Ok(stores)
 }
 
-fn log_outcome(last: Manifest, stopped_cleanly: bool, stores: &[Store]) {
+fn log_outcome(last: Manifest, stopped_cleanly: Option<bool>, stores: &[Store]) {
     let blocks = stores.iter().flat_map(|store| store.lanes.blocks());
     let messages: u64 = blocks.map(|block| u64::from(block.live_count())).sum();
-    if last.shards == 0 {
-        tracing::info!("the data directory is new");
-    } else if stopped_cleanly {
-        tracing::info!(messages, "the last stop was clean; recovered the messages");
-    } else {
-        tracing::warn!(messages, "the last stop was not clean; recovered the messages from the journal");
+    match stopped_cleanly {
+        _ if last.shards == 0 => tracing::info!("the data directory is new"),
+        Some(true) => tracing::info!(messages, "the last stop was clean; recovered the messages"),
+        Some(false) => {
+            tracing::warn!(messages, "the last stop was not clean; recovered the messages from the journal");
+        }
+        None => tracing::info!(messages, "the data directory had format version 1; recovered the messages"),
     }
 }
 
