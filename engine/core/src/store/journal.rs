@@ -26,10 +26,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::disk::{DiskJob, JournalWrite};
-use super::format::{FileName, JournalEncoder, JournalFile, ReplicaRecord, SECTOR, ShardEpoch};
+use super::format::{FileName, JournalEncoder, JournalFile, ReplicaRecord, SECTOR, ShardEpoch, Splice};
 use super::lanes::{Applied, Lanes};
 use super::space::DiskSpace;
-use super::values::{DIRECT_ALIGNMENT, LaneChange, LaneId, Payload, Sizes, Ticket};
+use super::values::{DIRECT_ALIGNMENT, LaneChange, LaneId, LogEntry, Payload, Sizes, Ticket};
 use crate::types::{QueueId, Time};
 
 /// How long changes wait when no confirm depends on them.
@@ -132,6 +132,10 @@ impl Journal {
 
     pub fn record_replica(&mut self, queue: QueueId, record: &ReplicaRecord) {
         self.forming.changes.push_replica(queue, record);
+    }
+
+    pub fn record_entry(&mut self, queue: QueueId, index: u64, entry: &LogEntry) {
+        self.forming.changes.push_entry(queue, index, entry);
     }
 
     /// Covers every change recorded so far, and has them written without lingering.
@@ -264,7 +268,7 @@ impl Journal {
         }
         let (expansion, has_messages) =
             (self.forming.changes.expansion(), self.forming.changes.has_messages());
-        let payload = self.forming.finish(std::mem::take(&mut self.spare));
+        let content = self.forming.finish(std::mem::take(&mut self.spare));
         let alignment = if self.sizes.has_padded_journal() { DIRECT_ALIGNMENT } else { SECTOR };
         let mut write = JournalWrite::new(
             self.writer,
@@ -273,7 +277,7 @@ impl Journal {
             alignment,
             self.salt,
             self.number,
-            payload,
+            content,
         );
         write.has_messages = has_messages;
         write.replay = self.replay.closed..self.replay.closed + (write.len() + expansion) as u64;
@@ -398,9 +402,9 @@ impl FormingBatch {
         self.is_awaited || self.changes.len() >= enough_bytes || lingers_until <= now
     }
 
-    fn finish(&mut self, blank: Payload) -> Payload {
+    fn finish(&mut self, blank: Payload) -> (Payload, Vec<Splice>) {
         self.is_awaited = false;
         self.lingers_until = None;
-        self.changes.finish(blank)
+        self.changes.finish_spliced(blank)
     }
 }

@@ -149,11 +149,7 @@ pub(super) fn encode(lanes: &mut Lanes, replicas: &Replicas, label: IndexLabel) 
     }
     index_parts.push(part);
     if label.has_replicas {
-        frames.push(DiskFrame {
-            kind: DiskFrameKind::Replicas,
-            label: [0; 3],
-            payload: replicas.describe(lanes),
-        });
+        frames.push(DiskFrame::new(DiskFrameKind::Replicas, [0; 3], replicas.describe(lanes)));
     }
     segments.into_iter().for_each(|key| lanes.segments_mut().keep_for_next_checkpoint(key));
     CheckpointFile::new(frames, index_parts)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Claim, Directory, ExpectedBlock, FileSystem, Ledger, StoreError};
 use crate::store::format::{
-    CheckpointFile, DiskFrame, DiskFrameKind, FileName, JournalFile, Seal, ShardEpoch,
+    CheckpointFile, DiskFrame, DiskFrameKind, FileName, JournalFile, Seal, ShardEpoch, Splice,
 };
 use crate::store::values::{Bits, BlockId, Extent, Page, Payload};
 
@@ -184,9 +184,10 @@ impl JournalWrite {
         alignment: u64,
         salt: u64,
         number: u64,
-        payload: Payload,
+        (payload, splices): (Payload, Vec<Splice>),
     ) -> Self {
-        let frame = DiskFrame { kind: DiskFrameKind::JournalBatch, label: [salt, number, 0], payload };
+        let frame =
+            DiskFrame { kind: DiskFrameKind::JournalBatch, label: [salt, number, 0], payload, splices };
         let end = (offset + frame.len() as u64).next_multiple_of(alignment);
         Self {
             writer,

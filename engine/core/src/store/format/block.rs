@@ -24,7 +24,7 @@ impl StoredBlock {
                 page.get(at).encode(&mut payload.bytes, &mut payload.shared);
             }
         }
-        DiskFrame { kind: DiskFrameKind::Block, label: [lane.queue.0, lane.number(), first], payload }
+        DiskFrame::new(DiskFrameKind::Block, [lane.queue.0, lane.number(), first], payload)
     }
 
     pub fn decode(frame: DiskFrame) -> Option<Self> {
@@ -32,6 +32,7 @@ impl StoredBlock {
             kind: DiskFrameKind::Block,
             label: [queue, number, first @ ..MAX_NUMBER],
             mut payload,
+            ..
         } = frame
         else {
             return None;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{DiskField, VERSION, take};
 use crate::store::values::Payload;
 
@@ -74,11 +76,24 @@ pub(in crate::store) struct DiskFrame {
     pub kind: DiskFrameKind,
     pub label: [u64; 3],
     pub payload: Payload,
+    /// In order. A frame that has been read has none, since they have become part of its payload.
+    pub splices: Vec<Splice>,
+}
+
+/// Bytes that belong at an offset of a payload's own, and are written from where they are instead of being copied in.
+#[derive(Debug)]
+pub(in crate::store) struct Splice {
+    pub offset: usize,
+    pub bytes: Bytes,
 }
 
 impl DiskFrame {
+    pub fn new(kind: DiskFrameKind, label: [u64; 3], payload: Payload) -> Self {
+        Self { kind, label, payload, splices: Vec::new() }
+    }
+
     pub fn empty(kind: DiskFrameKind, label: [u64; 3]) -> Self {
-        Self { kind, label, payload: Payload::default() }
+        Self::new(kind, label, Payload::default())
     }
 
     fn head_len(&self) -> usize {
@@ -111,7 +126,12 @@ impl DiskFrame {
     }
 
     pub fn tail(&self) -> impl Iterator<Item = &[u8]> {
-        [&self.payload.bytes[..]].into_iter().chain(self.payload.shared.iter().map(|body| &body[..]))
+        let (Payload { bytes, shared }, mut start) = (&self.payload, 0);
+        let spliced = self.splices.iter().flat_map(move |splice| {
+            [&bytes[std::mem::replace(&mut start, splice.offset)..splice.offset], &splice.bytes[..]]
+        });
+        let rest = &bytes[self.splices.last().map_or(0, |splice| splice.offset)..];
+        spliced.chain([rest]).chain(shared.iter().map(|body| &body[..]))
     }
 
     /// The frame at the start of `bytes`, if it is whole and intact.
@@ -130,6 +150,6 @@ impl DiskFrame {
         for len in body_lens {
             payload.shared.push(Arc::new(rest.split_off(..len)?.to_vec()));
         }
-        Some(Self { kind, label, payload })
+        Some(Self::new(kind, label, payload))
     }
 }

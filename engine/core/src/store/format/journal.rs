@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{DiskField, EntryParts, ReplicaRecord, take, take_number};
-use crate::store::values::{LaneChange, LaneName, Payload, Seq};
+use super::{DiskField, EntryParts, ReplicaRecord, Splice, take, take_number};
+use crate::store::values::{LaneChange, LaneName, LogEntry, Payload, Seq};
 use crate::types::{Coalesce, QueueId, Record, SharedBody};
 
 const LANE: u8 = 1;
@@ -17,6 +17,8 @@ const REPLICA: u8 = 7;
 
 /// About what a change can add to a checkpoint besides its own bytes: a block's frame and index entry, or a bitmap.
 const BLOCK_OVERHEAD: usize = 160;
+/// A shorter log entry is quicker to copy than to write as a part of its own.
+const SPLICE_FROM: usize = 4 << 10;
 
 #[derive(Debug)]
 pub(in crate::store) enum JournalEntry<'a> {
@@ -70,6 +72,8 @@ impl<'a> JournalEntry<'a> {
 pub(in crate::store) struct JournalEncoder {
     payload: Payload,
     shared_bytes: usize,
+    splices: Vec<Splice>,
+    spliced_bytes: usize,
     expansion: usize,
     has_messages: bool,
     /// The lane that the last change was to.
@@ -86,13 +90,13 @@ impl JournalEncoder {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.payload.bytes.len() + self.shared_bytes
+        self.copied() + self.shared_bytes
     }
 
     /// The part of [`Self::len`] that is not shared with the queues.
     #[inline]
     pub fn copied(&self) -> usize {
-        self.payload.bytes.len()
+        self.payload.bytes.len() + self.spliced_bytes
     }
 
     /// How much more room the changes take in blocks, where each queue has its own copy of a body.
@@ -138,22 +142,44 @@ impl JournalEncoder {
     }
 
     pub fn push_replica(&mut self, queue: QueueId, record: &ReplicaRecord) {
-        self.close_settle();
-        if let ReplicaRecord::Entry { data, .. } = record
-            && let Some(parts) = EntryParts::of(data)
-        {
-            self.has_messages |= parts.has_messages;
-            self.expansion += BLOCK_OVERHEAD;
-        }
-        (REPLICA, queue.0).put(&mut self.payload.bytes);
+        self.begin_replica(queue);
         record.put(&mut self.payload.bytes);
     }
 
+    /// Records a [`ReplicaRecord::Entry`] without copying its data. Only [`Self::finish_spliced`] may follow.
+    pub fn push_entry(&mut self, queue: QueueId, index: u64, entry: &LogEntry) {
+        self.begin_replica(queue);
+        if let Some(parts) = EntryParts::of(&entry.data) {
+            self.has_messages |= parts.has_messages;
+            self.expansion += BLOCK_OVERHEAD;
+        }
+        let bytes = &mut self.payload.bytes;
+        ReplicaRecord::put_entry_head(index, entry.term, entry.data.len(), bytes);
+        if entry.data.len() < SPLICE_FROM {
+            bytes.extend_from_slice(&entry.data);
+        } else {
+            self.splices.push(Splice { offset: bytes.len(), bytes: entry.data.clone() });
+            self.spliced_bytes += entry.data.len();
+        }
+    }
+
+    fn begin_replica(&mut self, queue: QueueId) {
+        self.close_settle();
+        (REPLICA, queue.0).put(&mut self.payload.bytes);
+    }
+
+    /// Returns what has been encoded, and starts again.
+    pub fn finish(&mut self) -> Payload {
+        let (payload, splices) = self.finish_spliced(Payload::default());
+        assert!(splices.is_empty(), "only a journal batch has splices");
+        payload
+    }
+
     /// Returns what has been encoded, and starts again in `blank`.
-    pub fn finish(&mut self, blank: Payload) -> Payload {
+    pub fn finish_spliced(&mut self, blank: Payload) -> (Payload, Vec<Splice>) {
         self.close_settle();
         let finished = std::mem::replace(self, Self { payload: blank, ..Self::default() });
-        finished.payload
+        (finished.payload, finished.splices)
     }
 
     fn push_message(&mut self, lane: LaneName, seq: Seq, message: Record) {

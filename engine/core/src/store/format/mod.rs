@@ -12,7 +12,7 @@ use std::ops::Range;
 
 pub(super) use self::block::StoredBlock;
 pub(super) use self::file_name::{DRAFT_SUFFIX, FileName, JournalFile, ShardEpoch};
-pub(super) use self::frame::{DiskFrame, DiskFrameKind, DiskHeader};
+pub(super) use self::frame::{DiskFrame, DiskFrameKind, DiskHeader, Splice};
 pub(super) use self::index::{
     BlockLocation, CheckpointFile, IndexLabel, IndexedBlock, IndexedLane, lanes_in,
 };

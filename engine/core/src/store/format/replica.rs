@@ -43,9 +43,8 @@ impl<'a> ReplicaRecord<'a> {
                 [node, term, vote, commit, &clock.0.cast_unsigned()].iter().for_each(|word| word.put(out));
             }
             Self::Entry { index, term, data } => {
-                ENTRY.put(out);
-                [index, term].iter().for_each(|word| word.put(out));
-                put_bytes(data, out);
+                Self::put_entry_head(*index, *term, data.len(), out);
+                out.extend_from_slice(data);
             }
             Self::Undo(lane, undo) => {
                 UNDO.put(out);
@@ -54,6 +53,11 @@ impl<'a> ReplicaRecord<'a> {
             }
             Self::Superseded => SUPERSEDED.put(out),
         }
+    }
+
+    /// All of an entry's record but its data, which has `len` bytes.
+    pub(super) fn put_entry_head(index: u64, term: u64, len: usize, out: &mut Vec<u8>) {
+        (ENTRY, (index, (term, len as u32))).put(out);
     }
 
     pub(super) fn take(bytes: &mut &'a [u8]) -> Option<Self> {

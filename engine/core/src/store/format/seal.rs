@@ -22,7 +22,8 @@ impl Seal {
     }
 
     pub fn decode(frame: DiskFrame) -> Option<Self> {
-        let DiskFrame { kind: DiskFrameKind::Seal, label: [salt, synced @ ..MAX_NUMBER, _], payload } = frame
+        let DiskFrame { kind: DiskFrameKind::Seal, label: [salt, synced @ ..MAX_NUMBER, _], payload, .. } =
+            frame
         else {
             return None;
         };

@@ -12,7 +12,7 @@ use super::replica::{Provisional, Replica};
 use crate::store::Store;
 use crate::store::format::{DiskField, JournalEncoder, LaneOutline, Outline, are_lane_changes};
 use crate::store::lanes::{Lane, Lanes};
-use crate::store::values::{LaneChange, LaneId, LaneName, LogPosition, Mark, Payload, Seq, Undo};
+use crate::store::values::{LaneChange, LaneId, LaneName, LogPosition, Mark, Seq, Undo};
 use crate::types::{Coalesce, QueueId};
 
 /// No entry commits a staged message.
@@ -105,7 +105,7 @@ impl Store {
                 break;
             }
         }
-        (chunk.finish(Payload::default()).bytes, progress)
+        (chunk.finish().bytes, progress)
     }
 
     /// Adds the live messages from `next` up to `end`, until `chunk` has `most` bytes.

@@ -10,7 +10,7 @@ use crate::store::damage::{self, Damage};
 use crate::store::format::{DiskField, JournalEncoder, JournalEntry, are_lane_changes};
 use crate::store::lanes::BlockRef;
 use crate::store::paging::finish_load;
-use crate::store::values::{BLOCK_CAPACITY, BlockId, LaneChange, LaneName, Page, Payload, Seq};
+use crate::store::values::{BLOCK_CAPACITY, BlockId, LaneChange, LaneName, Page, Seq};
 use crate::types::QueueId;
 
 #[derive(Debug)]
@@ -101,6 +101,6 @@ impl Store {
                 return None;
             }
         }
-        Some(copy.finish(Payload::default()).bytes)
+        Some(copy.finish().bytes)
     }
 }

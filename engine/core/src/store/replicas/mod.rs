@@ -55,7 +55,7 @@ impl Replicas {
     pub fn describe(&self, lanes: &Lanes) -> Payload {
         let mut records = JournalEncoder::default();
         self.by_queue.values().for_each(|replica| replica.describe(lanes, &mut records));
-        records.finish(Payload::default())
+        records.finish()
     }
 
     /// `checkpoints` have been made safe since the start.
@@ -171,8 +171,7 @@ impl Store {
 
     /// Replaces any entries from `index` on. The entry must be [well formed](super::EntryParts::is_well_formed).
     pub(crate) fn append_entry(&mut self, queue: QueueId, index: u64, entry: LogEntry) {
-        self.journal
-            .record_replica(queue, &ReplicaRecord::Entry { index, term: entry.term, data: &entry.data });
+        self.journal.record_entry(queue, index, &entry);
         self.replicas.get_mut(queue).append(index, entry);
     }
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::replica::{Provisional, Replica};
 use crate::store::format::{EntryParts, JournalEncoder};
 use crate::store::lanes::{Applied, Lanes};
-use crate::store::values::{LaneChange, LaneId, Payload, Seq, Undo};
+use crate::store::values::{LaneChange, LaneId, Seq, Undo};
 use crate::types::Coalesce;
 
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl Proposal {
     /// Returns the entry's data, and starts the next.
     pub(super) fn finish(&mut self, summary: &[u8]) -> Bytes {
         let has_messages = self.changes.has_messages();
-        let mut data = self.changes.finish(Payload::default()).bytes;
+        let mut data = self.changes.finish().bytes;
         EntryParts::finish(&mut data, summary, self.next_run, has_messages);
         data.shrink_to_fit();
         self.index += 1;
