@@ -157,14 +157,17 @@ def stuck_letters(broker: Broker) -> str:
 
 
 def retries(broker: Broker) -> str:
-    queues = fill(broker, {"x-delayed-retry-min": 60_000, "x-delayed-retry-jitter": 0.5})
+    # The shortest wait must outlast the nacking, or the worker would nack the same few jobs again and again.
+    queues = fill(broker, {"x-delayed-retry-min": 400_000, "x-delayed-retry-jitter": 0.25})
     pattern = ["--queue-pattern", "q%d", "--queue-pattern-from", 0, "--queue-pattern-to", len(queues) - 1]
     worker = ["--predeclared", "-x", 0, "-y", len(queues), "-q", 1000, "--cmessages", 40_000, "--nack"]
     subprocess.run(broker.loadgen(*pattern, *worker), check=True, stdout=subprocess.DEVNULL)
     channel = new_channel(broker)
+    if early := sum(channel.passive(queue)["message_count"] for queue in queues):
+        sys.exit(f"{early} jobs were ready before the last was nacked, so this machine is too slow for the load")
     for queue in queues:
         wait_for(channel, queue, "message_count", 40_000)
-    return "20 million jobs are nacked, wait for their retries, and are ready again"
+    return "20 million jobs are nacked, all wait for their retries at once, and are ready again"
 
 
 def wide_fanout(broker: Broker) -> str:
