@@ -2,6 +2,7 @@
 //!
 //! A module's `check` panics if an input breaks a promise. It needs no fuzzer, so tests call it too.
 
+pub mod cluster;
 pub mod connection;
 pub mod frames;
 pub mod links;

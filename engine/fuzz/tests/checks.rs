@@ -2,6 +2,8 @@
 
 use arbitrary::{Arbitrary, Unstructured};
 use leveret_core::types::Message;
+use leveret_fuzz::cluster::member::{self, MemberCase};
+use leveret_fuzz::cluster::{self, Outcome, Script};
 use leveret_fuzz::recovery::{Edit, FileChange, LastExit, Patch, RecoveryCase};
 use leveret_fuzz::{connection, frames, links, recovery, tables};
 
@@ -82,4 +84,24 @@ fn a_block_said_to_run_past_its_segment_is_damage_to_a_repair_too() {
     let segment = [&3_u64.to_le_bytes()[..], &0_u16.to_le_bytes(), &1_u64.to_le_bytes()].concat();
     let forge = forge_near(LastExit::Stopped, &segment, -4, Patch::U32(1 << 16));
     assert_repairable(LastExit::Stopped, 0, vec![forge]);
+}
+
+#[test]
+fn the_scripts_of_a_cluster_do_their_work_when_nothing_is_forged() {
+    // One message is published, and one node removed.
+    assert_eq!(
+        cluster::check(Script::Control, &[]),
+        Outcome { deliveries: 1, members: 2, ..Outcome::default() }
+    );
+    assert!(cluster::check(Script::Remote, &[]).deliveries > 2);
+    let Outcome { deliveries, has_transferred, has_mended, .. } = cluster::check(Script::Replication, &[]);
+    assert!(deliveries > 20 && has_transferred && has_mended);
+}
+
+#[test]
+fn a_members_undamaged_directory_has_all_that_it_had_stored() {
+    for has_restarted in [false, true] {
+        // Of eight messages one was acked, and the check publishes another.
+        assert_eq!(member::check(&MemberCase { has_restarted, edits: Vec::new() }), 8);
+    }
 }

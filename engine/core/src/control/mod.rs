@@ -144,6 +144,7 @@ impl Control {
             // Without a lease, only the log can tell what came before.
             ControlRequest::Sync if !self.is_serving() => self.change(Vec::new(), requester),
             ControlRequest::Sync => self.answer(requester, Ok(())),
+            ControlRequest::SyncWithCluster => self.change(Vec::new(), requester),
             ControlRequest::LostData => {
                 self.node.iter_mut().for_each(|node| node.note_lost_data(&mut self.sequencer))
             }

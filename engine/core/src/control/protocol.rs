@@ -24,6 +24,8 @@ pub enum ControlRequest {
     CloseChannel(ConnectionId),
     /// Changes nothing, and is answered once every shard has all the changes that came before it.
     Sync,
+    /// As `Sync`, but for the changes that came before it on any node. It costs an entry in the cluster's log.
+    SyncWithCluster,
     /// A leader has proved that this node has forgotten entries which it acknowledged, so it must rejoin under a new id.
     LostData,
     /// How many journal batches the shard has synced in this run. Only a node of a cluster says so.

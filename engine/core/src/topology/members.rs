@@ -6,7 +6,9 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, ChangeEffects, Name, QueueDef, QueueSpec, Topology, TopologyRecord, Vhost};
+use super::{
+    Change, ChangeEffects, Name, QueueDef, QueueSpec, Topology, TopologyRecord, Vhost, are_in_range,
+};
 use crate::refusal;
 use crate::types::{AmqpError, ClusterId, NodeId, QueueId};
 
@@ -168,6 +170,9 @@ impl Topology {
             MemberChange::Vacate(node) => {
                 self.vacate(node, effects);
                 Ok(())
+            }
+            MemberChange::SkipIds(next_queue) if !are_in_range([next_queue.saturating_mul(2)]) => {
+                Err(refusal!(PreconditionFailed, "the ids of queues cannot skip so far"))
             }
             MemberChange::SkipIds(next_queue) => {
                 self.queue_ids.skip_shared(next_queue, effects);

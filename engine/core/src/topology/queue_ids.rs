@@ -81,6 +81,11 @@ impl QueueIds {
         QueueId(ids.end - 1)
     }
 
+    /// The id that [`Self::allocate_shared`] would give.
+    pub fn next_shared(&self) -> Option<u64> {
+        self.earlier.last().map(|ids| ids.end)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = TopologyRecord> {
         let ranges = self.earlier.iter().cloned().chain(self.first_durable.map(|first| first..self.next));
         let reserved = TopologyRecord::QueueIdsReservedBelow(self.reserved_below);

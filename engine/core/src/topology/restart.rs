@@ -19,12 +19,16 @@ impl Topology {
         self,
         records: impl IntoIterator<Item = TopologyRecord>,
     ) -> Result<Self, AmqpError> {
-        let mut topology = self;
+        let (mut topology, mut replica) = (self, Vec::new());
         for record in records {
+            if let TopologyRecord::Replica(record) = &record {
+                replica.push(record.clone());
+            }
             let mut effects = ChangeEffects::default();
             topology.restore_one(record, &mut effects)?;
             topology.count_growth(&mut effects);
         }
+        topology.check_consistency(&replica)?;
         // The built-in exchanges were there before the policies were.
         for vhost in topology.vhosts.clone().keys() {
             topology.match_policies(vhost, &mut ChangeEffects::default());

@@ -38,10 +38,14 @@ impl LastExit {
 
 pub fn rig_with(files: &DirectoryImage) -> StoreRig {
     let rig = StoreRig::new(1, CAPACITY, MEMORY_BUDGET);
-    for (name, bytes) in files {
-        rig.disk.open(name, true).unwrap().write(0, &mut [IoSlice::new(bytes)]).unwrap();
-    }
+    write_files(files, &rig.disk);
     rig
+}
+
+pub fn write_files(files: &DirectoryImage, disk: &impl FileSystem) {
+    for (name, bytes) in files {
+        disk.open(name, true).unwrap().write(0, &mut [IoSlice::new(bytes)]).unwrap();
+    }
 }
 
 pub fn placement(shards: usize) -> [(QueueId, ShardId); 3] {
@@ -65,14 +69,14 @@ fn write_directories() -> [DirectoryImage; 3] {
     let mut rig = rig_with(&DirectoryImage::new());
     rig.recover(&[], SHARDS).unwrap();
     work(&mut rig, 0, 30);
-    let killed_early = copy(&rig);
+    let killed_early = read_files(&rig.disk);
     rig.recover(&placement(SHARDS), SHARDS).unwrap();
     work(&mut rig, 30, 150);
     rig.recover(&placement(SHARDS), SHARDS).unwrap();
     work(&mut rig, 240, 40);
-    let killed_late = copy(&rig);
+    let killed_late = read_files(&rig.disk);
     rig.stop();
-    [killed_early, killed_late, copy(&rig)]
+    [killed_early, killed_late, read_files(&rig.disk)]
 }
 
 /// Publishes `count` messages, and settles and marks some here and there.
@@ -103,7 +107,7 @@ fn work(rig: &mut StoreRig, first: u64, count: usize) {
     rig.finish_requests();
 }
 
-fn copy(rig: &StoreRig) -> DirectoryImage {
-    let read = |name: &str, len| rig.disk.open(name, false).unwrap().read(0, len as usize).unwrap();
-    rig.disk.list().unwrap().into_iter().map(|(name, len)| (name.clone(), read(&name, len))).collect()
+pub fn read_files(disk: &impl FileSystem) -> DirectoryImage {
+    let read = |name: &str, len| disk.open(name, false).unwrap().read(0, len as usize).unwrap();
+    disk.list().unwrap().into_iter().map(|(name, len)| (name.clone(), read(&name, len))).collect()
 }

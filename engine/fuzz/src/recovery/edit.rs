@@ -98,7 +98,7 @@ impl Edit {
 }
 
 impl Patch {
-    fn apply(self, bytes: &mut [u8], at: u16) -> Option<()> {
+    pub(crate) fn apply(self, bytes: &mut [u8], at: u16) -> Option<()> {
         let at = usize::from(at).checked_rem(bytes.len())?;
         let (value, width) = match self {
             Self::Add(by) => (bytes[at].wrapping_add_signed(by).into(), 1),
@@ -112,7 +112,7 @@ impl Patch {
     }
 }
 
-fn pick<T>(mut choices: impl ExactSizeIterator<Item = T>, number: u8) -> Option<T> {
+pub(crate) fn pick<T>(mut choices: impl ExactSizeIterator<Item = T>, number: u8) -> Option<T> {
     choices.nth(usize::from(number).checked_rem(choices.len())?)
 }
 

@@ -9,7 +9,9 @@ use leveret_core::types::{MessageFlags, RecordBuf, WallTime};
 use leveret_sim::rig::stores::StoreRig;
 
 pub use self::directory::LastExit;
+pub(crate) use self::directory::{DirectoryImage, read_files, write_files};
 use self::directory::{PlacedLane, placement, sample};
+pub(crate) use self::edit::pick;
 pub use self::edit::{Edit, FileChange, Patch};
 
 const MEMORY_LIMIT: u64 = 16 << 20;

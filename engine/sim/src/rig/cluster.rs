@@ -1,7 +1,6 @@
-//! Nodes whose links carry bytes at once, for cases that are scripted. A case can disturb the links between shards,
-//! while those between the nodes' controls stay sound.
+//! Nodes whose links carry bytes at once, for cases that are scripted. A case can disturb the links between shards
+//! apart from those between the nodes' controls.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_core::cluster::peer::{LinkId, Peers, StreamEffect};
@@ -35,14 +34,18 @@ struct Owner {
 }
 
 type End = (Owner, LinkId);
-type Tamper = Box<dyn FnMut(&mut Vec<u8>)>;
+pub type Tamper = Box<dyn FnMut(&mut Vec<u8>)>;
 
 pub struct ClusterRig {
     pub nodes: Vec<ShardRig>,
     /// It sees, and may change, whatever one shard writes to another node.
     pub tamper: Option<Tamper>,
+    /// The same for what control writes.
+    pub tamper_with_control: Option<Tamper>,
     /// These two nodes are [silent](Reach::Silent) to each other alone.
     pub apart: Option<[usize; 2]>,
+    /// What is written to this node's control waits, so that it falls behind the topology while its lease lasts.
+    pub lagging: Option<usize>,
     reach: Vec<Reach>,
     streams: Vec<[End; 2]>,
 }
@@ -50,31 +53,40 @@ pub struct ClusterRig {
 impl ClusterRig {
     /// Forms a cluster of nodes with so many shards each. `memory_limit` is each shard's.
     pub fn new(shards: &[usize], memory_limit: u64) -> Self {
-        let peers: Vec<Arc<str>> = (0..shards.len()).map(|node| node.to_string().into()).collect();
-        let node = |(index, &shards): (usize, &usize)| {
-            let settings = ClusterSettings {
-                name: format!("node{index}").into(),
-                address: Arc::clone(&peers[index]),
-                peers: peers.clone(),
-                holds_data: false,
-                batches: 0,
-                seed: [index as u8; 32],
-            };
-            ShardRig::in_cluster(shards, memory_limit, settings)
-        };
-        let nodes = shards.iter().enumerate().map(node).collect();
-        let mut rig = Self {
-            nodes,
-            tamper: None,
-            apart: None,
-            reach: vec![Reach::Sound; shards.len()],
-            streams: Vec::new(),
-        };
+        let mut rig = Self::of(shards.iter().map(|&it| ShardRig::for_cluster(it, memory_limit)).collect());
         while !rig.nodes.iter().all(|node| node.control.is_serving()) {
             assert!(Duration::from_nanos(rig.nodes[0].now.time.0) < FORMS_WITHIN, "no cluster has formed");
             rig.wait(TICK);
         }
         rig
+    }
+
+    /// Makes empty brokers the founders of a cluster, which forms as time passes.
+    pub fn of(mut nodes: Vec<ShardRig>) -> Self {
+        let count = nodes.len();
+        nodes.iter_mut().enumerate().for_each(|(index, node)| node.join(Self::settings(index, count)));
+        let reach = vec![Reach::Sound; count];
+        Self {
+            nodes,
+            tamper: None,
+            tamper_with_control: None,
+            apart: None,
+            lagging: None,
+            reach,
+            streams: Vec::new(),
+        }
+    }
+
+    /// Those of one of so many founders.
+    pub fn settings(node: usize, founders: usize) -> ClusterSettings {
+        ClusterSettings {
+            name: format!("node{node}").into(),
+            address: node.to_string().into(),
+            peers: (0..founders).map(|peer| peer.to_string().into()).collect(),
+            holds_data: false,
+            batches: 0,
+            seed: [node as u8; 32],
+        }
     }
 
     /// It takes effect at the next run.
@@ -131,9 +143,7 @@ impl ClusterRig {
                 while let Some(effect) = self.peers(owner).and_then(Peers::poll_effect) {
                     any = true;
                     match effect {
-                        StreamEffect::Dial { link, address } => {
-                            self.dial((owner, link), address.parse().unwrap())
-                        }
+                        StreamEffect::Dial { link, address } => self.dial((owner, link), &address),
                         StreamEffect::Write(_) => {}
                         StreamEffect::Close(link) => {
                             self.close_where(|_, ends| ends.contains(&(owner, link)))
@@ -146,7 +156,11 @@ impl ClusterRig {
     }
 
     /// A shard's link is accepted by the other node's last shard.
-    fn dial(&mut self, (from, link): End, node: usize) {
+    fn dial(&mut self, (from, link): End, address: &str) {
+        let Some(node) = address.parse().ok().filter(|&node: &usize| node < self.nodes.len()) else {
+            let now = self.nodes[from.node].now.time;
+            return self.peers(from).unwrap().handle_closed(link, "no such host", now);
+        };
         let to = Owner { node, shard: from.shard.map(|_| self.nodes[node].shards.len() - 1) };
         let now = self.nodes[node].now.time;
         match self.reach_between(from, to) {
@@ -179,12 +193,19 @@ impl ClusterRig {
             self.streams.iter().flat_map(|&[one, other]| [[one, other], [other, one]]).collect();
         for [(from, out), (to, into)] in directions {
             let mut bytes = self.peers(from).unwrap().output(out).to_vec();
-            if bytes.is_empty() || self.reach_between(from, to) == Reach::Silent || self.is_deaf(to) {
+            let is_lagging = to.shard.is_none() && self.lagging == Some(to.node);
+            if bytes.is_empty()
+                || is_lagging
+                || self.reach_between(from, to) == Reach::Silent
+                || self.is_deaf(to)
+            {
                 continue;
             }
             any = true;
             self.peers(from).unwrap().handle_written(out, bytes.len());
-            if let Some(tamper) = self.tamper.as_mut().filter(|_| from.shard.is_some()) {
+            if let Some(tamper) =
+                if from.shard.is_some() { &mut self.tamper } else { &mut self.tamper_with_control }
+            {
                 tamper(&mut bytes);
             }
             let now = self.nodes[to.node].now.time;

@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::control::{ClusterSettings, Control, ControlOutput};
+use leveret_core::control::{self, ClusterSettings, Control, ControlOutput, Recovered};
 use leveret_core::stats::SeriesQuota;
-use leveret_core::store::{self, DiskRequest, StoreSettings};
-use leveret_core::topology::{Topology, TopologyRecord};
+use leveret_core::store::{self, DiskRequest, Store, StoreSettings};
+use leveret_core::topology::{RecordWrite, Topology, TopologyRecord};
 use leveret_core::types::{ConnectionId, Now, ShardId};
 use leveret_core::{Effect, Event, Peer, Shard, ShardConfig};
 use leveret_wire::method::*;
@@ -46,6 +46,8 @@ pub struct ShardRig {
     pub control: Control,
     pub now: Now,
     pub disk: SimDisk,
+    /// What control has saved, by key.
+    pub records: BTreeMap<Vec<u8>, TopologyRecord>,
     /// If a case gives this, and sends no more at a time than a socket may read, the budgets are checked too.
     pub largest_message: Option<usize>,
     memory: Memory,
@@ -74,13 +76,37 @@ impl ShardRig {
         Self::build(1, Memory { limit: memory_limit, store: memory_limit / 4 }, 1 << 40)
     }
 
-    /// An empty node, whose links a [`ClusterRig`](super::cluster::ClusterRig) carries.
-    pub(super) fn in_cluster(shards: usize, memory_limit: u64, settings: ClusterSettings) -> Self {
+    /// Its store has its usual part of a low limit.
+    pub(super) fn for_cluster(shards: usize, memory_limit: u64) -> Self {
         let memory = Memory { limit: memory_limit, store: AMPLE_MEMORY.store.min(memory_limit / 4) };
-        let mut rig = Self::build(shards, memory, 1 << 40);
-        rig.control =
-            Control::in_cluster(Arc::clone(rig.control.topology()), shards, settings, Vec::new(), rig.now);
-        rig
+        Self::build(shards, memory, 1 << 40)
+    }
+
+    /// A few messages fill its store's memory, and so go to segments.
+    pub fn small(shards: usize) -> Self {
+        Self::build(shards, Memory { limit: 64 << 20, store: 32 << 10 }, 64 << 20)
+    }
+
+    /// Makes an empty broker a node, whose links a [`ClusterRig`](super::cluster::ClusterRig) carries.
+    pub(super) fn join(&mut self, settings: ClusterSettings) {
+        let topology = Arc::clone(self.control.topology());
+        self.control = Control::in_cluster(topology, self.shards.len(), settings, Vec::new(), self.now);
+    }
+
+    /// Starts a member from what [`Self::disk`] and [`Self::records`] hold. Returns false if they will not do.
+    pub fn start_member(&mut self, settings: ClusterSettings) -> bool {
+        let (shards, records) = (self.shards.len(), self.records.values().cloned());
+        let replica = Vec::from_iter(records.clone().filter_map(|record| match record {
+            TopologyRecord::Replica(record) => Some(record),
+            _ => None,
+        }));
+        let Ok(topology) = Topology::restore(records, shards) else { return false };
+        let opened = control::open_store(&self.disk, &topology, &replica, shards, self.store_settings(), 0);
+        let Ok(Some(Recovered { stores, batches })) = opened else { return false };
+        let settings = ClusterSettings { batches, ..settings };
+        self.control = Control::in_cluster(topology.into(), shards, settings, replica, self.now);
+        self.launch(stores);
+        true
     }
 
     fn build(shards: usize, memory: Memory, capacity: u64) -> Self {
@@ -90,6 +116,7 @@ impl ShardRig {
             control: Control::new(topology, shards),
             now: Now::default(),
             disk: SimDisk::new(0, capacity),
+            records: BTreeMap::new(),
             memory,
             largest_message: None,
             held_requests: None,
@@ -100,10 +127,18 @@ impl ShardRig {
     }
 
     fn start(&mut self, shards: usize) {
-        let (topology, series_quota) = (self.control.topology(), SeriesQuota::new(10));
-        let settings = StoreSettings { sync: true, memory_budget: self.memory.store };
-        let status = |id| topology.queue_status(id);
-        let stores = store::recover(&self.disk, &status, shards, settings, self.now.time.0).unwrap();
+        let status = |id| self.control.topology().queue_status(id);
+        self.launch(
+            store::recover(&self.disk, &status, shards, self.store_settings(), self.now.time.0).unwrap(),
+        );
+    }
+
+    fn store_settings(&self) -> StoreSettings {
+        StoreSettings { sync: true, memory_budget: self.memory.store }
+    }
+
+    fn launch(&mut self, stores: Vec<Store>) {
+        let (topology, series_quota, shards) = (self.control.topology(), SeriesQuota::new(10), stores.len());
         let start = |(id, store)| {
             let config = ShardConfig {
                 id: ShardId(id),
@@ -297,7 +332,13 @@ impl ShardRig {
             }
         }
         self.control.turn(now);
-        while self.control.poll_commit().is_some() {
+        while let Some(writes) = self.control.poll_commit() {
+            for write in writes {
+                match write {
+                    RecordWrite::Put(record) => self.records.insert(record.key(), record),
+                    RecordWrite::Remove(record) => self.records.remove(&record.key()),
+                };
+            }
             self.control.committed();
             self.control.turn(now);
         }

@@ -79,7 +79,10 @@ fn greet(brokers: &[Broker]) -> io::Result<()> {
     if let [broker] = brokers {
         writeln!(out, "Your own clients can join in at amqp://guest:guest@{}/", amqp(broker))?;
     } else {
-        writeln!(out, "Your own clients can join in on any node, and reach every queue:\n")?;
+        writeln!(
+            out,
+            "The queue `orders` is replicated. Your own clients can join in on any node, and reach every queue:\n"
+        )?;
         for (number, node) in (1..).zip(brokers) {
             writeln!(
                 out,

@@ -17,6 +17,8 @@ const SCENARIOS: [&str; 5] = [
     include_str!("traffic/payments.toml"),
     include_str!("traffic/thumbnails.toml"),
 ];
+/// The scenario whose queue is a quorum queue in a cluster.
+const REPLICATED: &str = "orders";
 
 /// Runs until it is dropped.
 #[derive(Default)]
@@ -35,6 +37,10 @@ impl SampleClients {
             // The queues go with the broker, so stopping need neither drain nor delete them.
             scenario.drain_time = Duration::ZERO;
             scenario.queues.keep = true;
+            if nodes.len() > 1 && scenario.name == REPLICATED {
+                scenario.queues.durable = true;
+                scenario.queues.arguments.insert("x-queue-type".into(), "quorum".into());
+            }
             // A scenario declares its queues on the first node, which is then their home.
             endpoints.rotate_left(1);
             let (endpoints, stop) = (endpoints.clone(), traffic.stop.clone());

@@ -86,9 +86,9 @@ fn the_demo_spreads_its_traffic_over_three_nodes_and_leaves_nothing() {
     };
     wait_until("clients on every node", || nodes_of("/api/connections").len() == 3);
     wait_until("queues on every node", || nodes_of("/api/queues").len() == 3);
-    wait_until("acks", || {
-        api.get("/api/queues/%2F/orders").json()["message_stats"]["ack"].as_u64() > Some(100)
-    });
+    let orders = || api.get("/api/queues/%2F/orders").json();
+    wait_until("acks", || orders()["message_stats"]["ack"].as_u64() > Some(100));
+    assert_eq!(orders()["members"].as_array().map(Vec::len), Some(3));
 
     kill_process(Pid::from_child(&demo.0), Signal::INT).unwrap();
     assert!(wait_for("the demo to stop", || demo.0.try_wait().unwrap()).success());

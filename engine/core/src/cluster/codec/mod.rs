@@ -1,13 +1,14 @@
 //! What the protocols between the shards of different nodes have in common.
 
 mod messages;
+mod reply;
 #[cfg(test)]
 mod tests;
 
-use leveret_wire::ReplyCode;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::messages::{Messages, write_messages};
+pub(super) use self::reply::Reply;
 use crate::log::PEERS;
 use crate::topology::Topology;
 use crate::types::NodeId;
@@ -84,25 +85,5 @@ impl<'a> Reader<'a> {
     pub fn one_message(&mut self) -> Result<Messages<'a>, Violation> {
         let messages = self.messages()?;
         require(messages.len() == 1, "it sent several messages in place of one").map(|()| messages)
-    }
-}
-
-/// The errors with which a queue can answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Refusal {
-    AccessRefused,
-    PreconditionFailed,
-}
-
-impl Refusal {
-    pub fn of(code: ReplyCode) -> Self {
-        if code == ReplyCode::AccessRefused { Self::AccessRefused } else { Self::PreconditionFailed }
-    }
-
-    pub fn code(self) -> ReplyCode {
-        match self {
-            Self::AccessRefused => ReplyCode::AccessRefused,
-            Self::PreconditionFailed => ReplyCode::PreconditionFailed,
-        }
     }
 }

@@ -5,11 +5,8 @@ use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 use serde::{Deserialize, Serialize};
 
 use super::log::describe_snapshot;
-use crate::topology::{AppliedState, EntryContent, LogEntry, TopologyRecord};
+use crate::topology::{AppliedState, EntryContent, LogEntry, TopologyRecord, are_in_range};
 use crate::types::NodeId;
-
-/// Far beyond any real term or index, and far from overflowing.
-const MAX_NUMBER: u64 = 1 << 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kind {
@@ -89,8 +86,14 @@ impl RaftMessage {
 
     /// Whether it keeps the rules on which `raft` relies without checking.
     pub fn is_well_formed(&self) -> bool {
-        let numbers = [self.term, self.index, self.log_term, self.commit, self.commit_term, self.reject_hint];
-        if numbers.iter().any(|&number| number > MAX_NUMBER) {
+        if !are_in_range([
+            self.term,
+            self.index,
+            self.log_term,
+            self.commit,
+            self.commit_term,
+            self.reject_hint,
+        ]) {
             return false;
         }
         let mut entries = self.entries.iter().zip(self.index + 1..);
@@ -141,15 +144,9 @@ impl RaftMessage {
 
 impl Snapshot {
     fn is_well_formed(&self, leader_term: u64) -> bool {
-        let AppliedState { index, version, voters, learners, .. } = &self.applied;
-        let mut ids: Vec<_> = voters.iter().chain(learners).collect();
-        ids.sort_unstable();
         (1..=leader_term).contains(&self.term)
-            && (1..=MAX_NUMBER).contains(index)
-            && version <= index
-            && !voters.is_empty()
-            && *ids[0] > 0
-            && ids.is_sorted_by(|a, b| a < b)
+            && self.applied.is_well_formed()
+            && self.applied.index >= self.applied.version.max(1)
             && !self.records.iter().any(|record| matches!(record, TopologyRecord::Replica(_)))
     }
 }

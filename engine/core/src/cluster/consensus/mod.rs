@@ -8,6 +8,8 @@ mod entries;
 mod log;
 mod message;
 mod node;
+#[cfg(test)]
+mod tests;
 
 use raft::eraftpb::{ConfState, Message};
 use raft::{Config, RawNode, SnapshotStatus, StateRole, Storage};
@@ -16,6 +18,7 @@ pub(crate) use self::entries::Entries;
 use self::log::Log;
 use self::message::{Kind, from_entry};
 pub(crate) use self::message::{RaftMessage, Snapshot};
+use self::node::may_lead;
 pub(crate) use self::node::{StepError, conf_change, config, new_node, step};
 use crate::topology::{
     AppliedState, EntryContent, LogEntry, RecordWrite, ReplicaRecord, RoleChange, Topology,
@@ -140,10 +143,10 @@ impl Group {
         }
         // Left to itself, `raft` would draw this from the system's randomness, and no simulation would repeat.
         raft.set_randomized_election_timeout(self.election_timeout);
-        if raft.state == StateRole::Follower && raft.prs().is_singleton() && raft.promotable() {
-            _ = self.node.campaign();
-        } else {
+        if raft.state == StateRole::Leader || !raft.prs().is_singleton() || !raft.promotable() {
             self.node.tick();
+        } else if may_lead(&self.node) {
+            _ = self.node.campaign();
         }
     }
 
@@ -155,10 +158,8 @@ impl Group {
         }
     }
 
+    /// The message must be [well formed](RaftMessage::is_well_formed).
     pub fn step(&mut self, from: NodeId, message: RaftMessage) -> Result<(), StepError> {
-        if !message.is_well_formed() {
-            return Err(StepError::Malformed);
-        }
         let (message, snapshot) = message.decode(from, self.id());
         step(&mut self.node, message)?;
         let accepted = self.node.snap().map(|snapshot| snapshot.get_metadata().index);

@@ -23,6 +23,11 @@ pub(crate) fn new_node<S: Storage>(config: &Config, storage: S) -> RawNode<S> {
     RawNode::new(config, storage, &silent).expect("the settings are valid")
 }
 
+/// `raft` panics if it becomes the leader before its log is saved. A sole voter becomes that as soon as it campaigns.
+pub(super) fn may_lead<S: Storage>(node: &RawNode<S>) -> bool {
+    node.raft.raft_log.persisted == node.raft.raft_log.last_index()
+}
+
 /// For a message from another node, which was [well formed](super::RaftMessage::is_well_formed).
 pub(crate) fn step<S: Storage>(node: &mut RawNode<S>, message: Message) -> Result<(), StepError> {
     let (raft, from) = (&node.raft, message.from);
@@ -39,6 +44,14 @@ pub(crate) fn step<S: Storage>(node: &mut RawNode<S>, message: Message) -> Resul
             if message.term == raft.term && raft.state == StateRole::Leader && message.index > last_index =>
         {
             return Err(StepError::Malformed);
+        }
+        MessageType::MsgRequestVoteResponse if raft.state == StateRole::Candidate && !may_lead(node) => {
+            return Ok(());
+        }
+        MessageType::MsgTimeoutNow | MessageType::MsgRequestPreVoteResponse
+            if raft.prs().is_singleton() && !may_lead(node) =>
+        {
+            return Ok(());
         }
         _ => {}
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::summary::Roles;
-use crate::cluster::codec::{FrameTag, Reader, Refusal, Violation};
+use crate::cluster::codec::{self, FrameTag, Reader, Violation};
 use crate::cluster::consensus::RaftMessage;
 use crate::link::{Holding, Outcome, PublisherKind, Subscription};
 use crate::types::{ChannelId, ClockOffset, NodeId, QueueId};
@@ -213,25 +213,5 @@ pub(super) enum Event<'a> {
     Reclaim(ClientKey),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Reply<'a> {
-    Counts {
-        messages: u64,
-        consumers: u32,
-    },
-    /// With its place in the order of the queue's consumers.
-    Subscribed(u64),
-    Cancelled,
-    /// With one message, which has this `name`.
-    Got {
-        name: u64,
-        redelivered: bool,
-        remaining: u64,
-    },
-    Empty,
-    Purged(u64),
-    Deleting {
-        messages: u64,
-    },
-    Error(Refusal, &'a str),
-}
+/// A consumer is named by its place in the order of the queue's consumers.
+pub(super) type Reply<'a> = codec::Reply<'a, u64>;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::packet::Purge;
 use crate::cluster::codec::put;
-use crate::topology::RoleChange;
+use crate::topology::{RoleChange, are_distinct_nodes};
 use crate::types::{Coalesce, NodeId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,9 +74,7 @@ impl Roles {
 
     /// `raft` panics at any others.
     fn are_well_formed(&self) -> bool {
-        let mut ids: Vec<_> = self.members().collect();
-        ids.sort_unstable();
-        !self.voters.is_empty() && ids[0].0 > 0 && ids.is_sorted_by(|a, b| a < b)
+        !self.voters.is_empty() && are_distinct_nodes(self.members().map(|node| node.0))
     }
 }
 

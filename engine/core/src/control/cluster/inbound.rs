@@ -6,6 +6,7 @@ use super::{Node, Stage, Stop};
 use crate::cluster::consensus::StepError;
 use crate::cluster::peer::{Identity, LinkId};
 use crate::control::sequencer::Sequencer;
+use crate::topology::are_in_range;
 use crate::types::NodeId;
 
 impl Node {
@@ -58,6 +59,9 @@ impl Node {
             }
             (Message::Vouch { voters }, ..) => self.progress.note_voucher(from, voters),
             (Message::Outdated, ..) => self.note_lost_data(sequencer),
+            (Message::Raft { era, message }, ..) if !are_in_range([era]) || !message.is_well_formed() => {
+                return false;
+            }
             (Message::Raft { era, message }, ..) if self.progress.takes_part() && era >= replica.era() => {
                 if era > replica.era() {
                     tracing::warn!(

@@ -38,20 +38,17 @@ pub fn repair(
     status: &dyn Fn(QueueId) -> QueueStatus,
     salt: u64,
 ) -> Result<Findings, StoreError> {
-    let status = on_one_shard(status);
-    let mut recovery = Recovery::read_past_damage(Directory(files), &status, salt)?;
-    let findings = recovery.set_aside_faults()?;
-    if findings.damage.iter().any(|damage| damage.loss.may_include_marks()) {
-        recovery.stores[0].lanes.note_lost_marks();
-    }
-    if findings.is_empty() {
-        recovery.keep_only(|file| recovery.files.contains_key(&file))?;
-    } else {
+    with_faults_set_aside(files, status, salt, |mut recovery, findings| {
+        if findings.damage.iter().any(|damage| damage.loss.may_include_marks()) {
+            recovery.stores[0].lanes.note_lost_marks();
+        }
+        if findings.is_empty() {
+            return recovery.keep_only(|file| recovery.files.contains_key(&file)).map(drop);
+        }
         // The count would otherwise vouch for batches whose contents may be gone.
         recovery.next.batches = 0;
-        recovery.commit()?;
-    }
-    Ok(findings)
+        recovery.commit().map(drop)
+    })
 }
 
 /// A repair for a store that may also be an old copy, so that any of its messages may have been delivered or forwarded.
@@ -60,15 +57,27 @@ pub fn salvage(
     status: &dyn Fn(QueueId) -> QueueStatus,
     salt: u64,
 ) -> Result<Findings, StoreError> {
+    with_faults_set_aside(files, status, salt, |mut recovery, _| {
+        let lanes = &mut recovery.stores[0].lanes;
+        lanes.note_lost_marks();
+        for lane in recovery.lanes_by_name.values() {
+            lanes.apply(lane.id, LaneChange::DeliveryBound(Seq::MAX));
+        }
+        recovery.commit().map(drop)
+    })
+}
+
+/// Reads all that is sound, and leaves it to `finish` to commit that.
+fn with_faults_set_aside<F: FileSystem>(
+    files: &F,
+    status: &dyn Fn(QueueId) -> QueueStatus,
+    salt: u64,
+    finish: impl FnOnce(Recovery<F>, &Findings) -> Result<(), StoreError>,
+) -> Result<Findings, StoreError> {
     let status = on_one_shard(status);
     let mut recovery = Recovery::read_past_damage(Directory(files), &status, salt)?;
     let findings = recovery.set_aside_faults()?;
-    let lanes = &mut recovery.stores[0].lanes;
-    lanes.note_lost_marks();
-    for lane in recovery.lanes_by_name.values() {
-        lanes.apply(lane.id, LaneChange::DeliveryBound(Seq::MAX));
-    }
-    recovery.commit().map(|_| findings)
+    finish(recovery, &findings).map(|()| findings)
 }
 
 /// Finds what [`repair`] would, and writes nothing.

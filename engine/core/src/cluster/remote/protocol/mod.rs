@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::inbox::Inbox;
 pub(super) use self::outgoing::Outgoing;
-use crate::cluster::codec::Refusal;
+use crate::cluster::codec::Reply;
 use crate::context::Alarm;
 use crate::link::{HolderEvent, Outcome, PublisherKind, Recipient, ReplyAddress, SubscriberId, Subscription};
 use crate::types::{ChannelId, ConnectionId, QueueId};
@@ -106,25 +106,7 @@ pub(super) enum ToStandIn<'a> {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Response<'a> {
     Fenced,
-    Probed {
-        is_live: bool,
-    },
-    Counts {
-        messages: u64,
-        consumers: u32,
-    },
-    Subscribed,
-    Cancelled,
-    /// With one message.
-    Got {
-        redelivered: bool,
-        remaining: u64,
-    },
-    Empty,
-    Purged(u64),
-    Deleting {
-        messages: u64,
-    },
+    Probed { is_live: bool },
     Gone,
-    Error(Refusal, &'a str),
+    Queue(#[serde(borrow)] Reply<'a>),
 }

@@ -4,7 +4,7 @@ use super::holder::{Holder, Role};
 use super::proxies::ProxyIds;
 use super::publishes::address_of;
 use super::{Session, give_up};
-use crate::cluster::codec::{Refusal, Violation, require};
+use crate::cluster::codec::{Reply, Violation, require};
 use crate::cluster::remote::protocol::{Request, Response, ToStandIn};
 use crate::context::Context;
 use crate::link::{
@@ -160,16 +160,8 @@ fn response(pending: Pending, answer: &Answer) -> Response<'_> {
     match *answer {
         Answer::Fenced => Response::Fenced,
         Answer::Probed { is_live } => Response::Probed { is_live },
-        Answer::Counts { messages, consumers } => Response::Counts { messages, consumers },
-        Answer::Subscribed(_) => Response::Subscribed,
-        Answer::Cancelled => Response::Cancelled,
-        Answer::Gone if matches!(pending, Pending::Cancel(_)) => Response::Cancelled,
+        Answer::Gone if matches!(pending, Pending::Cancel(_)) => Response::Queue(Reply::Cancelled),
         Answer::Gone => Response::Gone,
-        Answer::Got { redelivered, remaining, .. } => Response::Got { redelivered, remaining },
-        Answer::Empty => Response::Empty,
-        Answer::Purged(count) => Response::Purged(count),
-        Answer::Deleting { messages, .. } => Response::Deleting { messages },
-        Answer::Error(ref error) => Response::Error(Refusal::of(error.code), &error.detail),
-        Answer::Applied => unreachable!("a session asks nothing of control"),
+        _ => Response::Queue(Reply::of(answer, ())),
     }
 }

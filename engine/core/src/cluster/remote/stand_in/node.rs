@@ -9,7 +9,7 @@ use super::credit::Credit;
 use super::flights::Flights;
 use super::holders::Holders;
 use super::requests::Asked;
-use crate::cluster::codec::{Messages, Reader, Violation, require};
+use crate::cluster::codec::{Messages, Reader, Reply, Violation, require};
 use crate::cluster::peer::{LinkId, Peers};
 use crate::cluster::remote::protocol::{Inbox, Outgoing, Request, Response, ToSession, ToStandIn};
 use crate::context::Context;
@@ -281,7 +281,9 @@ impl StandIn {
         cx: &mut QueueContext,
     ) -> Result<(), Violation> {
         let asked = self.asked.get(&to).ok_or(Violation("it answered a channel that has not asked"))?;
-        let message = matches!(response, Response::Got { .. }).then(|| frame.one_message()).transpose()?;
+        let message = matches!(response, Response::Queue(Reply::Got { .. }))
+            .then(|| frame.one_message())
+            .transpose()?;
         let answer = asked.answer(response, to, self.node, holders, &cx.shard)?;
         self.asked.remove(&to);
         if let Some(message) = message {

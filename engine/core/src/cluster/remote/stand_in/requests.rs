@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use super::holders::Holders;
-use crate::cluster::codec::{Violation, require};
+use crate::cluster::codec::{Reply, Violation, require};
 use crate::cluster::remote::protocol::{Request, Response};
 use crate::context::Context;
 use crate::link::{Answer, QueueRequest, Recipient, SubscriberId};
 use crate::refusal;
 use crate::types::{AmqpError, ChannelId, NodeId, QueueId};
+
+const MISFIT: Violation = Violation("its answer does not fit the request");
 
 /// What a channel has asked, as far as its answer depends on that.
 #[derive(Clone, Copy, Debug)]
@@ -66,35 +68,34 @@ impl Asked {
         Ok(match (self, response) {
             (Self::Fence, Response::Fenced) => Answer::Fenced,
             (Self::Probe, &Response::Probed { is_live }) => Answer::Probed { is_live },
-            (Self::Cancel(subscriber), Response::Cancelled) => {
+            (Self::Cancel(subscriber), Response::Queue(Reply::Cancelled)) => {
                 holders.unsubscribe(Recipient { channel, subscriber });
                 Answer::Cancelled
-            }
-            (Self::Of(_, Verb::Count), &Response::Counts { messages, consumers }) => {
-                Answer::Counts { messages, consumers }
-            }
-            (Self::Of(_, Verb::Consume(subscriber)), Response::Subscribed) => {
-                Answer::Subscribed(holders.attach(Recipient { channel, subscriber }, home, true))
-            }
-            (Self::Of(_, Verb::Get(subscriber)), &Response::Got { redelivered, remaining }) => {
-                let holder = holders.attach(Recipient { channel, subscriber }, home, false);
-                holders[holder].receive(1);
-                Answer::Got { holder, redelivered, remaining }
-            }
-            (Self::Of(_, Verb::Get(_)), Response::Empty) => Answer::Empty,
-            (Self::Of(_, Verb::Purge), &Response::Purged(count)) => Answer::Purged(count),
-            (Self::Of(queue, Verb::Delete), &Response::Deleting { messages }) => {
-                Answer::Deleting { queue, messages }
             }
             (Self::Of(queue, _), Response::Gone) => {
                 // The channel would ask again for ever.
                 require(shard.topology.queue(queue).is_none(), "it lacks a queue that lives on it")?;
                 Answer::Gone
             }
-            (Self::Of(..), &Response::Error(refusal, detail)) => {
-                Answer::Error(AmqpError::new(refusal.code(), detail))
-            }
-            _ => return Err(Violation("its answer does not fit the request")),
+            (Self::Of(queue, verb), Response::Queue(reply)) => match (verb, reply) {
+                (Verb::Count, &Reply::Counts { messages, consumers }) => {
+                    Answer::Counts { messages, consumers }
+                }
+                (Verb::Consume(subscriber), Reply::Subscribed(())) => {
+                    Answer::Subscribed(holders.attach(Recipient { channel, subscriber }, home, true))
+                }
+                (Verb::Get(subscriber), &Reply::Got { redelivered, remaining, .. }) => {
+                    let holder = holders.attach(Recipient { channel, subscriber }, home, false);
+                    holders[holder].receive(1);
+                    Answer::Got { holder, redelivered, remaining }
+                }
+                (Verb::Get(_), Reply::Empty) => Answer::Empty,
+                (Verb::Purge, &Reply::Purged(count)) => Answer::Purged(count),
+                (Verb::Delete, &Reply::Deleting { messages }) => Answer::Deleting { queue, messages },
+                (_, &Reply::Error(refusal, detail)) => Answer::Error(AmqpError::new(refusal.code(), detail)),
+                _ => return Err(MISFIT),
+            },
+            _ => return Err(MISFIT),
         })
     }
 

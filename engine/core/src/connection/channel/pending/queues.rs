@@ -58,6 +58,8 @@ pub(crate) struct Delete {
     nowait: bool,
     /// The queue that had the name when it was last looked up.
     found: Option<Arc<QueueDef>>,
+    /// Whether the queue cannot be one that only other nodes have heard of yet.
+    has_caught_up: bool,
     messages: u64,
     /// The tags of the channel's own consumers that were cancelled meanwhile.
     cancelled: Vec<String>,
@@ -71,8 +73,18 @@ impl Delete {
     ) -> Result<Option<Self>, AmqpError> {
         let QueueDelete { queue, if_unused, if_empty, nowait } = method;
         let queue = one_line(endpoint.queue_name(queue)?).into();
-        Self { queue, if_unused, if_empty, nowait, found: None, messages: 0, cancelled: Vec::new() }
-            .ask(endpoint, cx)
+        let has_caught_up = cx.shard.topology.cluster_id().is_none();
+        Self {
+            queue,
+            if_unused,
+            if_empty,
+            nowait,
+            found: None,
+            has_caught_up,
+            messages: 0,
+            cancelled: Vec::new(),
+        }
+        .ask(endpoint, cx)
     }
 
     pub fn queue(&self) -> &str {
@@ -87,9 +99,13 @@ impl Delete {
                 self.check_conditions_are_supported(&queue)?;
                 let request = QueueRequest::Delete { if_unused: self.if_unused, if_empty: self.if_empty };
                 endpoint.ask_queue(&queue, request, &mut cx.shard.outbox);
-                self.found = Some(queue);
+                (self.found, self.has_caught_up) = (Some(queue), true);
             }
             Err(error) if error.code != ReplyCode::NotFound => return Err(error),
+            // Other nodes may already be storing messages in a queue that this one has yet to hear of.
+            Err(_) if !self.has_caught_up => {
+                endpoint.ask_control(ControlRequest::SyncWithCluster, &mut cx.shard.outbox);
+            }
             Err(_) if !cx.shard.all_shards_have_topology() => {
                 endpoint.ask_control(ControlRequest::Sync, &mut cx.shard.outbox);
             }
@@ -125,6 +141,7 @@ impl Delete {
                 endpoint.ask_control(ControlRequest::DeleteQueue(queue), &mut cx.shard.outbox);
                 Ok(Some(self))
             }
+            Answer::Applied if !self.has_caught_up => Self { has_caught_up: true, ..self }.ask(endpoint, cx),
             Answer::Applied => {
                 if let Some(queue) = &self.found {
                     cx.client.log.queue_deleted(queue, self.messages);

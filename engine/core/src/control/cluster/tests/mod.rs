@@ -2,15 +2,17 @@ mod healing;
 mod replicas;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_wire::{ReplyCode, Table, Value};
+use leveret_wire::{ReplyCode, Table, TableBuf, Value};
 
 use super::harness::TestCluster;
 use crate::access::Session;
 use crate::control::{Call, Caller, ControlRequest};
 use crate::topology::{
-    Binding, Change, Destination, ExchangeSpec, QueueDef, QueueSpec, Quotas, TopologyRecord,
+    Binding, Change, Destination, ExchangeSpec, QueueDef, QueueSpec, Quotas, ReplicaRecord, Topology,
+    TopologyRecord,
 };
 use crate::types::{ConnectionId, ShardId};
 
@@ -410,5 +412,37 @@ fn run_with_faults(seed: u64) {
         let stored =
             cluster.nodes[node].records.values().filter(|it| !matches!(it, TopologyRecord::Replica(_)));
         assert_eq!(serde_json::to_string(&stored.collect::<Vec<_>>()).unwrap(), cluster.state(0));
+    }
+}
+
+#[test]
+fn records_that_contradict_each_other_are_refused() {
+    use {ReplicaRecord::*, TopologyRecord::Replica};
+
+    let mut cluster = TestCluster::formed(3, 0);
+    let quorum = TableBuf::new().with("x-queue-type", "quorum");
+    cluster.change(0, declare("jobs", |queue| queue.arguments = quorum)).unwrap();
+    let restores_after = |edit: fn(&mut TopologyRecord)| {
+        let mut records = Vec::from_iter(cluster.nodes[0].records.values().cloned());
+        records.iter_mut().for_each(edit);
+        Topology::restore(records, 1).is_ok()
+    };
+    assert!(restores_after(|_| {}));
+    macro_rules! assert_refused {
+        ($($pattern:pat => $edit:expr,)*) => {$(
+            assert!(!restores_after(|record| if let $pattern = record { $edit }), stringify!($edit));
+        )*};
+    }
+    assert_refused! {
+        Replica(Identity { node, .. }) => node.0 = 0,
+        Replica(Start(start)) => *start = u64::MAX,
+        Replica(HardState { commit, .. }) => *commit += 9,
+        Replica(HardState { term, .. }) => *term = 1,
+        Replica(Applied(applied)) => applied.index += 9,
+        Replica(Applied(applied)) => applied.voters.push(1),
+        Replica(Entry(entry)) => entry.index += 1,
+        TopologyRecord::LastNodeId(last) => last.0 = 2,
+        TopologyRecord::DurableQueueIds(ids) => ids.end -= 1,
+        TopologyRecord::Queue { replicas: Some(replicas), .. } => Arc::make_mut(replicas).wanted.clear(),
     }
 }

@@ -225,3 +225,21 @@ fn a_direct_reply_finds_its_requester_on_another_node_and_is_returned_once_that_
     assert_eq!(responder.methods(&mut rig), ["basic.return", "ack 3"]);
     assert_nothing_leaks(&[responder], &mut rig);
 }
+
+#[test]
+fn a_node_that_has_yet_to_hear_of_a_queue_deletes_it_all_the_same() {
+    let mut rig = three_nodes();
+    let [declarer, publisher, deleter] = [0, 1, 2].map(|node| Client::confirming(node, &mut rig));
+    rig.lagging = Some(deleter.node);
+    declarer.send(QueueDeclare { queue: QUEUE, durable: true, ..Default::default() }, &mut rig);
+    publisher.publish(QUEUE, 1, &mut rig);
+    assert_eq!(publisher.methods(&mut rig), ["ack 1"]);
+    assert!(deleter.ask(QueueDelete { queue: QUEUE, ..Default::default() }, &mut rig).methods().is_empty());
+
+    rig.lagging = None;
+    rig.wait(SECOND);
+    let heard = deleter.heard(&mut rig);
+    assert_eq!(QueueDeleteOk::decode(heard.frames().next().unwrap().payload).unwrap().message_count, 1);
+    let again = deleter.ask(QueueDelete { queue: QUEUE, ..Default::default() }, &mut rig);
+    assert_eq!(again.methods(), ["queue.delete-ok"]);
+}

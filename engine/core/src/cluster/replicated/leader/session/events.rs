@@ -1,7 +1,7 @@
 //! What the queue says to a session's clients, and holding that back until it is committed.
 
 use super::{Session, Stage};
-use crate::cluster::codec::{self, Refusal, put};
+use crate::cluster::codec::{self, put};
 use crate::cluster::replicated::env::{Env, Proxies};
 use crate::cluster::replicated::leader::proposer::{Proposer, proposal};
 use crate::cluster::replicated::packet::{ClientKey, Event, Packet, Reply};
@@ -70,23 +70,14 @@ impl Session {
         client.note_answered(holder, queue, cx);
         client.spend(message.map_or(0, delivery_cost));
         let reply = match *answer {
-            Answer::Counts { messages, consumers } => Reply::Counts { messages, consumers },
-            Answer::Subscribed(holder) => Reply::Subscribed(queue.serial_of(holder)),
-            Answer::Cancelled => Reply::Cancelled,
-            Answer::Got { redelivered, remaining, .. } => {
-                Reply::Got { name: client.note_delivered(1, queue)[0].0, redelivered, remaining }
-            }
-            Answer::Empty => Reply::Empty,
+            Answer::Subscribed(holder) => Reply::of(answer, queue.serial_of(holder)),
+            Answer::Got { .. } => Reply::of(answer, client.note_delivered(1, queue)[0].0),
             Answer::Purged(_) => {
                 // The purge runs here, so that its settles and its record are in one entry.
                 let purge = client.take_purge().expect("the client has asked for a purge");
                 Reply::Purged(proposer.record_mut(self.node).purge_once(purge, || queue.purge(&mut cx.store)))
             }
-            Answer::Deleting { messages, .. } => Reply::Deleting { messages },
-            Answer::Error(ref error) => Reply::Error(Refusal::of(error.code), &error.detail),
-            Answer::Fenced | Answer::Applied | Answer::Gone | Answer::Probed { .. } => {
-                unreachable!("an open queue gives no such answer")
-            }
+            _ => Reply::of(answer, 0),
         };
         if !client.has_holder()
             && let Some(client) = self.clients.remove(&key)

@@ -1,0 +1,7 @@
+#![no_main]
+
+use leveret_fuzz::cluster::{self, Forgery, Script};
+
+libfuzzer_sys::fuzz_target!(|forgeries: Vec<Forgery>| {
+    cluster::check(Script::Control, &forgeries);
+});
