@@ -161,13 +161,20 @@ impl Route {
             return;
         }
         let mut matched = false;
-        exchange.index().for_each_match(key, input.copies(), properties, &mut self.scratch, |target| {
-            matched = true;
-            match target {
-                BindingTarget::Queue(address) => push_match(&mut self.queues, *address),
-                BindingTarget::Exchange(name) => push_match(&mut self.pending, name.clone()),
-            }
-        });
+        exchange.index().for_each_match(
+            key,
+            input.copies(),
+            properties,
+            vhost,
+            &mut self.scratch,
+            |target| {
+                matched = true;
+                match target {
+                    BindingTarget::Queue(address) => push_match(&mut self.queues, *address),
+                    BindingTarget::Exchange(name) => push_match(&mut self.pending, name.clone()),
+                }
+            },
+        );
         if !matched {
             self.pending.extend(exchange.alternate().cloned());
         }

@@ -401,6 +401,11 @@ impl Letters {
         }
     }
 
+    /// How many a purge would drop.
+    pub fn retries(&self) -> u64 {
+        (self.unsent.len() - self.first_tries) as u64 + self.held_back.len()
+    }
+
     pub fn purge(&mut self, store: &mut Store) {
         self.purged_below = self.flights.next_number();
         let (retries, first_tries): (VecDeque<_>, _) =

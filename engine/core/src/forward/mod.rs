@@ -109,6 +109,11 @@ impl Forwarder {
         self.0.iter_mut().for_each(|letters| letters.doubt_uncommitted(source, store));
     }
 
+    /// How many letters wait to be tried again.
+    pub fn retries(&self) -> u64 {
+        self.0.as_ref().map_or(0, |letters| letters.retries())
+    }
+
     /// Drops the letters that have been held back. Those on their first try still get it.
     pub fn purge(&mut self, store: &mut Store) {
         self.0.iter_mut().for_each(|letters| letters.purge(store));

@@ -4,6 +4,7 @@
 use super::backlog::SettledRun;
 use super::{Queue, QueueContext};
 use crate::control::ControlRequest;
+use crate::log::CLIENT_ERRORS;
 use crate::store::Store;
 use crate::topology::Topology;
 
@@ -18,6 +19,15 @@ impl Queue {
     /// leader may have sent the same dead letters.
     pub fn doubt_uncommitted_letters(&mut self, store: &mut Store) {
         self.forwarder.doubt_uncommitted(self.def.address.id, store);
+    }
+
+    /// For a purge or a deletion, which drops the dead letters that wait for a target.
+    pub fn count_abandoned_letters(&mut self) {
+        if let letters @ 1.. = self.forwarder.retries() {
+            self.stats.dropped += letters;
+            let (vhost, queue) = (&*self.def.vhost, &*self.def.name);
+            tracing::warn!(target: CLIENT_ERRORS, vhost, queue, letters, "dropping dead letters that no queue has taken yet");
+        }
     }
 
     /// Tells its consumers and callers that it is gone.

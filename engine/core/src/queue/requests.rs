@@ -115,6 +115,7 @@ impl Queue {
 
     /// Returns how many messages it took. As in RabbitMQ, dead letters that were held back go too, but are not counted.
     pub fn purge(&mut self, store: &mut Store) -> u64 {
+        self.count_abandoned_letters();
         self.forwarder.purge(store);
         let count = self.backlog.purge(store);
         self.stats.purged += count;

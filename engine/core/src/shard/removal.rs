@@ -17,6 +17,7 @@ impl Shard {
         match self.hosted.remove(id) {
             Some(Hosted::Queue(mut queue)) => {
                 cx.shard.stats.queues_deleted += 1;
+                queue.count_abandoned_letters();
                 queue.close(cx);
                 if queue.owes_dead_letters(&cx.shard.topology) {
                     queue.drop_messages(&mut cx.store);

@@ -51,6 +51,8 @@ counters! {
     confirmed,
     unroutable_dropped,
     unroutable_returned,
+    /// Publishes that wanted no answer and were for a node that could not be reached.
+    unreachable_dropped,
     /// Bytes of AMQP, before any encryption.
     bytes_received,
     bytes_sent,

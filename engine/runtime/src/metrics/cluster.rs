@@ -14,6 +14,7 @@ pub const PREFIX: &str = "leveret_cluster_";
 pub struct ClusterFigures {
     status: ClusterStatus,
     is_serving: bool,
+    dropped_publishes: u64,
     /// By the other node's name, summed over control and the shards.
     traffic: BTreeMap<Arc<str>, Traffic>,
 }
@@ -23,15 +24,18 @@ impl ClusterFigures {
     pub async fn gather(handle: &Handle) -> Option<Self> {
         let status = handle.control().cluster_status().await?;
         let mut traffic = handle.control().ask(|control| Some(control.peers()?.traffic())).await??;
+        let mut dropped_publishes = 0;
         for shard in handle.shards() {
             let links = handle.ask(shard, |shard, _| shard.peers().map(|peers| peers.traffic())).await?;
+            dropped_publishes +=
+                handle.ask(shard, |shard, now| shard.begin_report(now).counters.unreachable_dropped).await?;
             links.into_iter().flatten().for_each(|(peer, part)| *traffic.entry(peer).or_default() += part);
         }
         let others =
             status.members.iter().map(|member| &member.name).filter(|&name| name != handle.node_name());
         let traffic =
             others.map(|name| (Arc::clone(name), traffic.remove(name).unwrap_or_default())).collect();
-        Some(Self { status, is_serving: handle.is_serving(), traffic })
+        Some(Self { status, is_serving: handle.is_serving(), dropped_publishes, traffic })
     }
 
     pub fn write(&self, text: &mut String) {
@@ -39,6 +43,10 @@ impl ClusterFigures {
             "serving",
             "Whether this node has a majority, and serves clients.",
             |all| all.is_serving,
+        ).counter(
+            "dropped_publishes_total",
+            "Publishes without confirms that were dropped, because their queue's node could not be reached.",
+            |all| all.dropped_publishes,
         );
         let members = self.status.members.iter().map(|member| (labels([("member", &member.name)]), member));
         FamilyWriter::new(text, PREFIX, members)

@@ -1,5 +1,7 @@
 //! Matching for the consistent-hash and local-random exchanges, which pick one binding for each message.
 
+use std::sync::Arc;
+
 use leveret_wire::{Properties, Table, Value};
 
 use super::{BindingTarget, MatchScratch, erlang_binary};
@@ -83,16 +85,17 @@ fn weight(key: &str) -> Result<f64, AmqpError> {
 /// Unlike a ring, this depends on nothing but names and weights. A key keeps its queue across restarts,
 /// and a new or removed binding moves only the keys that it gains or had.
 pub(super) fn pick<'a>(
-    targets: impl Iterator<Item = &'a WeightedTarget>,
+    targets: impl Iterator<Item = (&'a Arc<Binding>, &'a WeightedTarget)>,
     hash: u64,
+    is_eligible: impl Fn(&Binding) -> bool,
 ) -> Option<&'a BindingTarget> {
     let (mut shortest, mut winner) = (f64::INFINITY, None);
-    for weighted in targets {
+    for (binding, weighted) in targets {
         let uniform = (mix(hash ^ weighted.seed) >> 11) as f64 / (1u64 << 53) as f64;
         // The time is -ln(1 - u) / weight, which is at least u / weight: most targets need no logarithm.
         if uniform < shortest * weighted.weight {
             let time = -(-uniform).ln_1p() / weighted.weight;
-            if time < shortest {
+            if time < shortest && is_eligible(binding) {
                 (shortest, winner) = (time, Some(&weighted.target));
             }
         }

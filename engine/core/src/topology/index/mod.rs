@@ -15,7 +15,7 @@ use self::headers::HeaderMatch;
 pub(crate) use self::targets::BindingTarget;
 use self::targets::TargetSet;
 use self::topic::{Frontier, TopicTrie};
-use super::{Binding, HashMap};
+use super::{Binding, Destination, HashMap, Vhost};
 use crate::types::AmqpError;
 
 #[derive(Clone)]
@@ -104,6 +104,7 @@ impl BindingIndex {
         key: &'a [u8],
         copies: impl Iterator<Item = &'a [u8]>,
         properties: &Properties,
+        vhost: &Vhost,
         scratch: &mut MatchScratch,
         mut visit: impl FnMut(&BindingTarget),
     ) {
@@ -123,10 +124,20 @@ impl BindingIndex {
                 matching.for_each(|(_, (_, target))| visit(target));
             }
             Self::Hash(of, targets) => {
-                pick(targets.values(), of.hash(key, properties, scratch)).into_iter().for_each(visit);
+                let is_eligible =
+                    |binding: &Binding| !matches!(of, HashSource::Random) || is_local(binding, vhost);
+                pick(targets.iter(), of.hash(key, properties, scratch), is_eligible)
+                    .into_iter()
+                    .for_each(visit);
             }
         }
     }
+}
+
+/// Only a classic queue belongs to one node. RabbitMQ binds nothing else to a local-random exchange.
+fn is_local(binding: &Binding, vhost: &Vhost) -> bool {
+    let Destination::Queue(name) = &binding.destination else { return true };
+    vhost.queue(name).is_some_and(|queue| queue.is_local || queue.replicas.is_some())
 }
 
 /// Spells a string as the error texts of RabbitMQ do.

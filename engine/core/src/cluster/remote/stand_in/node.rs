@@ -14,6 +14,7 @@ use crate::cluster::peer::{LinkId, Peers};
 use crate::cluster::remote::protocol::{Inbox, Outgoing, Request, Response, ToSession, ToStandIn};
 use crate::context::Context;
 use crate::link::{Command, DELIVERY_OVERHEAD, HolderEvent, Receipt, Recipient, RemoteReply};
+use crate::log::PEERS;
 use crate::queue::QueueContext;
 use crate::types::{ChannelId, ConnectionId, Message, NodeId, QueueId, Record, RecordHead, RecordIter, Time};
 
@@ -40,6 +41,8 @@ pub(super) struct StandIn {
     pub inbox: Inbox,
     pub outgoing: Outgoing,
     flights: Flights,
+    /// How many of the messages that wait for a link want no answer, so that nobody would hear of their loss.
+    unanswerable: u64,
     credit: Credit,
     asked: FxHashMap<ChannelId, Asked>,
     /// What connections have been passed of their windows on the other node, while their windows here are full.
@@ -57,6 +60,7 @@ impl StandIn {
             inbox: Inbox::default(),
             outgoing: Outgoing::default(),
             flights: Flights::default(),
+            unanswerable: 0,
             credit: Credit::new(node),
             asked: FxHashMap::default(),
             unrefilled: FxHashMap::default(),
@@ -76,7 +80,7 @@ impl StandIn {
     }
 
     pub fn handle_up(&mut self, link: LinkId) {
-        (self.link, self.failed_at, self.give_up_at) = (Link::Up(link), None, None);
+        (self.link, self.failed_at, self.give_up_at, self.unanswerable) = (Link::Up(link), None, None, 0);
     }
 
     pub fn handle_down(&mut self, holders: &mut Holders, shard: &mut Context) {
@@ -86,6 +90,11 @@ impl StandIn {
 
     /// Answers all that waits for the node, as its queues cannot.
     fn give_up(&mut self, holders: &mut Holders, shard: &mut Context) {
+        if let messages @ 1.. = std::mem::take(&mut self.unanswerable) {
+            shard.stats.unreachable_dropped += messages;
+            let node = shard.topology.member(self.node).map(|member| &*member.name);
+            tracing::warn!(target: PEERS, node, messages, "dropping publishes for a node that cannot be reached");
+        }
         std::mem::take(&mut self.flights).fail(self.is_up(), &mut shard.outbox);
         for (channel, asked) in self.asked.drain() {
             let answer = asked.fail(channel, Some(self.node), holders, shard);
@@ -148,6 +157,9 @@ impl StandIn {
         messages: &mut RecordIter,
         shard: &mut Context,
     ) {
+        if receipt.is_none() && !self.is_up() {
+            self.unanswerable += u64::from(count);
+        }
         while count > 0 {
             self.outgoing.push(&ToSession::Publish {
                 queues: queues.len() as u32,

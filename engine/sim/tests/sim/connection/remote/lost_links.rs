@@ -146,6 +146,25 @@ fn dead_letters_wait_in_a_classic_queue_for_a_target_that_is_away() {
 }
 
 #[test]
+fn what_is_dropped_for_want_of_a_home_is_counted() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 30);
+    declare(HOME, QUEUE, &TableBuf::new(), &mut rig);
+    let expiring = TableBuf::new()
+        .with("x-message-ttl", 0)
+        .with("x-dead-letter-exchange", "")
+        .with("x-dead-letter-routing-key", QUEUE);
+    declare(1, "source", &expiring, &mut rig);
+    rig.set_reach(HOME, Reach::Refused);
+    let publisher = Client::on(1, &mut rig);
+    publisher.publish(QUEUE, 3, &mut rig);
+    publisher.publish("source", 2, &mut rig);
+    rig.wait(SECOND / 2);
+    publisher.ask(QueueDelete { queue: "source", ..Default::default() }, &mut rig);
+    let report = rig.nodes[1].shards[0].begin_report(rig.nodes[1].now);
+    assert_eq!((report.counters.unreachable_dropped, report.classic.counters.dropped), (3, 2));
+}
+
+#[test]
 fn a_dead_letter_that_is_sent_again_over_a_new_link_is_flagged() {
     let mut rig = with_a_queue();
     let expiring = TableBuf::new()

@@ -243,3 +243,22 @@ fn a_node_that_has_yet_to_hear_of_a_queue_deletes_it_all_the_same() {
     let again = deleter.ask(QueueDelete { queue: QUEUE, ..Default::default() }, &mut rig);
     assert_eq!(again.methods(), ["queue.delete-ok"]);
 }
+
+#[test]
+fn a_local_random_exchange_picks_only_among_the_queues_of_the_publishers_node() {
+    let (mut rig, exchange) = (three_nodes(), "nearby");
+    let clients = [0, 1, 2].map(|node| Client::on(node, &mut rig));
+    clients[0].ask(ExchangeDeclare { exchange, kind: "x-local-random", ..Default::default() }, &mut rig);
+    for (node, queue) in [(0, "a"), (1, "b")] {
+        declare(node, queue, &TableBuf::new(), &mut rig);
+        clients[0].ask(QueueBind { queue, exchange, ..Default::default() }, &mut rig);
+    }
+    let mut message =
+        encoded(BasicPublish { exchange: exchange.as_bytes(), mandatory: true, ..Default::default() });
+    frame::write_content(&mut message, 1, &PERSISTENT.to_bytes(), b"job", FRAME_MAX);
+    for (client, count) in clients.into_iter().zip([20, 10, 1]) {
+        client.send_bytes(&message.repeat(count), &mut rig);
+    }
+    assert_eq!(["a", "b"].map(|queue| ready_on(2, queue, &mut rig)), [20, 10]);
+    assert_eq!(clients[2].methods(&mut rig), ["basic.return"]);
+}
