@@ -77,7 +77,10 @@ impl QueueOracle<'_> {
     /// The first delivery that any client saw is flagged, so there must be room for an earlier one.
     fn check_first_flag(&self, first: &SeenDelivery) {
         let (publish, id) = (self.publish(first), &[first.message]);
-        if self.may_be_copy(first) || self.may_have_unseen(publish.released, first.seen, None) {
+        if self.may_be_copy(first)
+            || self.may_be_last_letter(first)
+            || self.may_have_unseen(publish.released, first.seen, None)
+        {
             return;
         }
 
@@ -87,6 +90,15 @@ impl QueueOracle<'_> {
             false => "a first delivery was flagged as redelivered",
         };
         self.require(boots.any(|boot| self.may_flag_too_many(boot)), rule, id);
+    }
+
+    /// Whether a replicated source may have been deleted before it could commit the message's death. Its leader then
+    /// cannot rule out that a successor has sent the letter too.
+    fn may_be_last_letter(&self, delivery: &SeenDelivery) -> bool {
+        self.queue.source.filter(|&source| self.plan.queues[source].is_replicated).is_some_and(|source| {
+            let mut wipes = self.history.wipes_since(source, self.publish(delivery).sent, self.plan);
+            wipes.any(|wipe| wipe.deletes && wipe.sent <= delivery.seen)
+        })
     }
 
     /// Whether the restart that ended `boot` may have flagged messages that were never delivered.
