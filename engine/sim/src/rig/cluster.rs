@@ -46,6 +46,8 @@ pub struct ClusterRig {
     pub apart: Option<[usize; 2]>,
     /// What is written to this node's control waits, so that it falls behind the topology while its lease lasts.
     pub lagging: Option<usize>,
+    /// The links that the first of these nodes dials to the second are [refused](Reach::Refused).
+    pub refused: Option<[usize; 2]>,
     reach: Vec<Reach>,
     streams: Vec<[End; 2]>,
 }
@@ -71,6 +73,7 @@ impl ClusterRig {
             tamper: None,
             tamper_with_control: None,
             apart: None,
+            refused: None,
             lagging: None,
             reach,
             streams: Vec::new(),
@@ -123,6 +126,7 @@ impl ClusterRig {
     fn reach_between(&self, one: Owner, other: Owner) -> Reach {
         let disturbed = match [one.node, other.node].map(|node| self.reach[node]) {
             [Reach::Refused, _] | [_, Reach::Refused | Reach::Undialable] => Some(Reach::Refused),
+            _ if self.refused == Some([one.node, other.node]) => Some(Reach::Refused),
             [Reach::Silent, _] | [_, Reach::Silent] => Some(Reach::Silent),
             _ => None,
         };

@@ -139,15 +139,16 @@ impl Followers {
             if env.shared.usage.transfers >= MAX_TRANSFERS {
                 env.shared.awaiting_transfer.insert(env.def.address.id);
             } else {
-                // A follower takes a transfer only from a node that it knows to lead.
-                group.send_heartbeats();
-                group.process(env);
                 self.transfers_begun += 1;
                 let id = TransferId { term: group.term(), serial: self.transfers_begun };
-                follower.transfer = Some(Transfer::begin(follower.node, id, proposed, env));
+                follower
+                    .transfer
+                    .insert(Transfer::begin(follower.node, id, proposed, env.now()))
+                    .survey(group, env);
             }
             return false;
         };
+        transfer.survey(group, env);
         let is_done = transfer.advance(env);
         self.holds_publishers |= !is_done && transfer.is_falling_behind(proposed, env.now());
         if is_done {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::followers::PATIENCE;
 use crate::cluster::codec::Violation;
 use crate::cluster::replicated::env::Env;
+use crate::cluster::replicated::member::Group;
 use crate::cluster::replicated::packet::{MemberPacket, Packet, TransferId};
 use crate::store::{CopyProgress, LaneEnds};
 use crate::types::{NodeId, Time};
@@ -13,6 +14,8 @@ use crate::types::{NodeId, Time};
 const BYTES_PER_SECOND: f64 = (100 << 20) as f64;
 /// A transfer whose follower has said nothing for this long makes way for others, and later starts again.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// A follower that has just come back cannot answer until its own link to the leader is up, so it is asked again.
+const SURVEY_AGAIN: Duration = Duration::from_millis(200);
 const CHUNKS_IN_FLIGHT: usize = 4;
 /// Publishers may get this far ahead of a transfer before they are slowed.
 const HEAD_START: u64 = 64 << 20;
@@ -23,6 +26,7 @@ pub(super) struct Transfer {
     id: TransferId,
     /// `None` until the follower has said where its lanes end.
     ends: Option<LaneEnds>,
+    next_survey: Time,
     chunks: u64,
     sent: u64,
     staged: u64,
@@ -33,20 +37,30 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
-    pub fn begin(to: NodeId, id: TransferId, proposed: u64, env: &mut Env) -> Box<Self> {
-        env.send(to, &Packet::Member(MemberPacket::Survey(id)), []);
-        let heard = env.now();
+    pub fn begin(to: NodeId, id: TransferId, proposed: u64, now: Time) -> Box<Self> {
         Box::new(Self {
             to,
             id,
             ends: None,
+            next_survey: now,
             chunks: 0,
             sent: 0,
             staged: 0,
-            heard,
+            heard: now,
             resumes: None,
             proposed_before: proposed,
         })
+    }
+
+    /// Asks the follower where its lanes end, if that is due.
+    pub fn survey(&mut self, group: &mut Group, env: &mut Env) {
+        if self.ends.is_none() && self.next_survey <= env.now() {
+            // A follower takes a transfer only from a node that it knows to lead.
+            group.send_heartbeats();
+            group.process(env);
+            env.send(self.to, &Packet::Member(MemberPacket::Survey(self.id)), []);
+            self.next_survey = env.now() + SURVEY_AGAIN;
+        }
     }
 
     pub fn handle(&mut self, packet: &MemberPacket, data: &[u8], now: Time) -> Result<(), Violation> {
@@ -68,7 +82,7 @@ impl Transfer {
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.resumes.unwrap_or(self.heard + TIMEOUT)
+        if self.ends.is_none() { self.next_survey } else { self.resumes.unwrap_or(self.heard + TIMEOUT) }
     }
 
     /// Whether it would not end, or only after very long, unless publishers wait for it.

@@ -52,7 +52,7 @@ impl Staging {
     /// Asks for more, once the store has room.
     pub fn advance(&mut self, env: &mut Env) {
         if !self.has_told_ends {
-            return self.tell_ends(env);
+            self.tell_ends(env);
         }
         if self.bytes_told == self.bytes {
             return;

@@ -537,3 +537,16 @@ fn a_failed_vote_is_soon_repeated_however_many_campaigns_went_unheard_before_it(
     rig.wait(3 * SECOND);
     assert!(term(&rig) <= first + 6, "{} terms", term(&rig) - first);
 }
+
+#[test]
+fn a_follower_that_could_not_answer_when_it_came_back_catches_up_as_soon_as_it_can() {
+    let mut rig = replicated(&quorum());
+    cut_off(2, Reach::Refused, &mut rig);
+    Client::on(1, &mut rig).publish_numbered(0..3, 4, &mut rig);
+    rig.refused = Some([2, LEADER]);
+    cut_off(2, Reach::Sound, &mut rig);
+    assert!(report(2, &rig).applied < report(LEADER, &rig).applied);
+    rig.refused = None;
+    rig.wait(SECOND);
+    assert_eq!(report(2, &rig).applied, report(LEADER, &rig).applied);
+}
