@@ -103,7 +103,8 @@ impl World {
             return;
         }
         let id = self.lose(node, RestartCause::Damage);
-        if self.env.one_in(5) {
+        // Without its topology, a node that has yet to join looks like a stranger with data, and is rightly refused.
+        if self.env.one_in(5) && id.is_some() {
             self.env.count("lost topology files");
             self.machines[node].lose_topology();
             self.losses.forfeited.extend(id);

@@ -110,9 +110,9 @@ impl World {
         self.after(ASK_AGAIN, WorldStep::Remove(node));
     }
 
-    /// Someone may start the node again by mistake, with the data that it had.
+    /// Someone may start the node again by mistake, with the data that it had. One that had yet to join would simply do so.
     fn after_removal(&mut self, node: NodeIndex) {
-        if self.env.rng.bool() {
+        if self.env.rng.bool() && self.has_joined(node) {
             self.env.count("removed nodes that came back");
             self.start(node, RestartCause::Removal);
             self.after(LEFT_RUNNING, WorldStep::Retire(node));

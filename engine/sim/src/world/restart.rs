@@ -196,8 +196,13 @@ impl World {
 
     /// Only a member of a cluster heals by itself.
     fn needs_operator_for_damage(&self, node: NodeIndex) -> bool {
+        self.env.plan.has(BitFlips) || self.env.plan.has(Damage) && !self.has_joined(node)
+    }
+
+    /// By what its disk says.
+    pub(super) fn has_joined(&self, node: NodeIndex) -> bool {
         let topology = Topology::restore(self.machines[node].records(), 1).expect("the records are in order");
-        self.env.plan.has(BitFlips) || self.env.plan.has(Damage) && topology.cluster_id().is_none()
+        topology.cluster_id().is_some()
     }
 
     fn launch(&mut self, node: NodeIndex, topology: Topology, recovered: Option<Recovered>) {

@@ -99,6 +99,10 @@ impl Followers {
                 continue;
             }
             let follower = &mut self.all[index];
+            if matched > follower.position {
+                // No heartbeat so far can have told it that these entries are committed.
+                self.told = (0, 0);
+            }
             if matched > follower.position || matched >= applied {
                 (follower.position, follower.progressed) = (matched, now);
             }

@@ -550,3 +550,15 @@ fn a_follower_that_could_not_answer_when_it_came_back_catches_up_as_soon_as_it_c
     rig.wait(SECOND);
     assert_eq!(report(2, &rig).applied, report(LEADER, &rig).applied);
 }
+
+#[test]
+fn a_follower_whose_last_entries_overtake_its_transfer_hears_that_they_are_committed() {
+    let mut rig = replicated(&quorum());
+    let publisher = Client::on(1, &mut rig);
+    rig.set_reach(2, Reach::Silent);
+    publisher.publish(QUEUE, 1, &mut rig);
+    rig.wait(SECOND);
+    cut_off(2, Reach::Deaf, &mut rig);
+    cut_off(2, Reach::Sound, &mut rig);
+    assert_eq!(report(2, &rig).applied, report(LEADER, &rig).applied);
+}
