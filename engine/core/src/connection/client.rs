@@ -38,6 +38,8 @@ pub(super) struct Client {
     fault: Option<Fault>,
     /// An alarm holds one of its publishes, or may hold a confirm.
     blocked: bool,
+    /// It has heard `connection.blocked`, and no `connection.unblocked` since.
+    is_told_blocked: bool,
     owns_queues: bool,
     hung_up: bool,
 }
@@ -56,6 +58,7 @@ impl Client {
             terms: Terms::default(),
             fault: None,
             blocked: false,
+            is_told_blocked: false,
             owns_queues: false,
             hung_up: false,
         }
@@ -121,13 +124,14 @@ impl Client {
     }
 
     pub fn block(&mut self, alarm: Alarm) {
-        if !self.blocked && self.terms.capabilities.blocked && !self.hung_up {
+        if !self.is_told_blocked && self.terms.capabilities.blocked && !self.hung_up {
             let reason = match alarm {
                 Alarm::Memory => "low on memory",
                 Alarm::Disk => "low on disk",
                 Alarm::NoMajority => "no majority of the cluster",
             };
             self.output.method(0, &ConnectionBlocked { reason });
+            self.is_told_blocked = true;
         }
         self.blocked = true;
     }
@@ -137,6 +141,7 @@ impl Client {
         self.blocked = false;
         if announce && self.terms.capabilities.blocked {
             self.output.method(0, &ConnectionUnblocked {});
+            self.is_told_blocked = false;
         }
     }
 

@@ -62,7 +62,12 @@ impl Queue {
             .flatten()
             .min()
             .map(|wall| now.time_of(wall));
-        let others = [self.forwarder.next_deadline(), self.deadlines.next_ack_check, self.expires_at()];
+        let others = [
+            self.forwarder.next_deadline(),
+            self.deadlines.next_ack_check,
+            self.expires_at(),
+            self.overrun.next_deadline(),
+        ];
         others.into_iter().chain([due]).flatten().min()
     }
 

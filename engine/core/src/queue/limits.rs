@@ -8,12 +8,15 @@ use super::step::Interrupt;
 use super::{Queue, QueueContext};
 use crate::context::Context;
 use crate::topology::Overflow;
-use crate::types::{DeathReason, ForwardCause, WallTime};
+use crate::types::{DeathReason, ForwardCause, Time, WallTime};
 
 /// A queue needs a [turn](crate::turns) to dead-letter expired messages only if it is this far behind with them, and
 /// has more than so many messages. One that keeps up, or has little to do, never waits behind the others.
 const FAR_BEHIND: Duration = Duration::from_secs(1);
 const EXPIRED_WITHOUT_TURN: u64 = 1024;
+/// In a cluster, dead letters may wait for a node that is away, which must not stop the publishers to other queues. So a
+/// queue that has dropped nothing for this long lets them go on, and stays over its limit meanwhile.
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
 
 /// Slows a shard's publishers while a drop-head queue is behind with its drops, as it is when its dead letters wait.
 #[derive(Debug, Default)]
@@ -22,9 +25,25 @@ pub(super) struct Overrun {
     published: u64,
     dropped: u64,
     holds_publishers: bool,
+    /// While it is behind in a cluster: how many it has dropped, and when it lets publishers go unless it drops more.
+    patience: Option<(u64, Time)>,
 }
 
 impl Overrun {
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.patience.filter(|_| self.holds_publishers).map(|(_, ends)| ends)
+    }
+
+    /// For a queue that is behind, and has `dropped` so many in all.
+    #[cold]
+    fn is_stuck(&mut self, dropped: u64, shard: &Context) -> bool {
+        self.patience.take_if(|(before, _)| *before != dropped);
+        let now = shard.now.time;
+        shard.topology.cluster_id().is_some()
+            && self.patience.get_or_insert((dropped, now + LONGEST_HOLD)).1 <= now
+    }
+
     #[inline]
     pub fn hold_publishers(&mut self, holds: bool, shard: &mut Context) {
         let held = std::mem::replace(&mut self.holds_publishers, holds);
@@ -47,7 +66,9 @@ impl Queue {
     pub(super) fn pace_publishers(&mut self, was_interrupted: bool, cx: &mut QueueContext) {
         let (published, dropped) =
             (self.stats.published, self.stats.dead_lettered[DeathReason::Maxlen as usize]);
-        if !(was_interrupted && self.owes_drops(cx)) {
+        let is_behind = was_interrupted && self.owes_drops(cx);
+        self.overrun.patience.take_if(|_| !is_behind);
+        if !is_behind || self.overrun.is_stuck(dropped, &cx.shard) {
             (self.overrun.published, self.overrun.dropped) = (published, dropped);
         }
         let is_ahead = 2 * (published - self.overrun.published) > dropped - self.overrun.dropped;

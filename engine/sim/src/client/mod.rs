@@ -328,9 +328,7 @@ impl SimClient {
                 self.phase = ClientPhase::Open
             }
             (ClientPhase::Opening, Method::ConnectionOpenOk(_)) => self.set_up(env),
-            (_, Method::ConnectionBlocked(_))
-                if !self.blocked || self.phase == ClientPhase::Closing || self.evicted =>
-            {
+            (_, Method::ConnectionBlocked(_)) if !self.blocked => {
                 self.blocked = true;
                 env.count("blocked connections");
             }

@@ -113,7 +113,12 @@ impl QueueOracle<'_> {
                 && (!self.queue.bound_late || self.history.drain_began.is_some_and(|at| at <= by))
         };
         let restarted = self.history.restarts[boot..].iter().any(|it| may_have_arrived(it.ended));
+        // A target that went with its node has no binding until a client makes one, and only some letters wait for that.
+        let may_be_unbound = self.queue.goes_with_its_node
+            && !source.queue.at_least_once
+            && self.history.outages.stops.iter().any(|stop| stop.cause == RestartCause::Removal);
         restarted && !self.queue.keeps(publish)
+            || may_be_unbound
             || self.history.last_damage.is_some() && self.plan.is_cluster() && !self.queue.is_replicated
             || self.may_have_gone_with_home(publish)
             || self.may_have_auto_acked_unseen(publish)

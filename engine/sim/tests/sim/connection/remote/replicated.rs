@@ -562,3 +562,22 @@ fn a_follower_whose_last_entries_overtake_its_transfer_hears_that_they_are_commi
     cut_off(2, Reach::Sound, &mut rig);
     assert_eq!(report(2, &rig).applied, report(LEADER, &rig).applied);
 }
+
+#[test]
+fn dead_letters_that_wait_for_a_queue_without_a_majority_stall_no_other_queue() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 20);
+    declare(LEADER, QUEUE, &quorum(), &mut rig);
+    declare(1, "dead", &quorum().with("x-quorum-initial-group-size", 1), &mut rig);
+    let short = TableBuf::new().with("x-max-length", 1).with("x-dead-letter-exchange", "");
+    declare(LEADER, "short", &short.with("x-dead-letter-routing-key", "dead"), &mut rig);
+    cut_off(1, Reach::Refused, &mut rig);
+    let flooder = Client::on(LEADER, &mut rig);
+    (0..10).for_each(|_| flooder.publish("short", 100, &mut rig));
+    let bystander = Client::confirming(2, &mut rig);
+    bystander.publish(QUEUE, 1, &mut rig);
+    rig.wait(SECOND / 2);
+    assert_eq!(bystander.methods(&mut rig), ["ack 1"]);
+
+    cut_off(1, Reach::Sound, &mut rig);
+    assert_eq!((ready_on(2, "short", &mut rig), ready_on(2, "dead", &mut rig)), (1, 999));
+}
