@@ -124,16 +124,21 @@ fn a_commit_fails_and_keeps_its_acks_if_a_queue_cannot_be_reached() {
     assert_eq!(ready_on(1, "input", &mut rig), 1);
 }
 
-#[test]
-fn dead_letters_wait_in_a_classic_queue_for_a_target_that_is_away() {
-    let mut rig = ClusterRig::new(&[1, 1, 1], 4 << 20);
-    declare(HOME, QUEUE, &TableBuf::new(), &mut rig);
+/// Whatever is published to `source`, on node 1, dies at once into a queue whose home is away.
+fn declare_source_with_absent_target(rig: &mut ClusterRig) {
+    declare(HOME, QUEUE, &TableBuf::new(), rig);
     let expiring = TableBuf::new()
         .with("x-message-ttl", 0)
         .with("x-dead-letter-exchange", "")
         .with("x-dead-letter-routing-key", QUEUE);
-    declare(1, "source", &expiring, &mut rig);
+    declare(1, "source", &expiring, rig);
     rig.set_reach(HOME, Reach::Refused);
+}
+
+#[test]
+fn dead_letters_wait_in_a_classic_queue_for_a_target_that_is_away() {
+    let mut rig = ClusterRig::new(&[1, 1, 1], 4 << 20);
+    declare_source_with_absent_target(&mut rig);
     // So many do not fit the memory for letters.
     let publisher = Client::on(1, &mut rig);
     for _ in 0..20 {
@@ -148,13 +153,7 @@ fn dead_letters_wait_in_a_classic_queue_for_a_target_that_is_away() {
 #[test]
 fn what_is_dropped_for_want_of_a_home_is_counted() {
     let mut rig = ClusterRig::new(&[1, 1, 1], 1 << 30);
-    declare(HOME, QUEUE, &TableBuf::new(), &mut rig);
-    let expiring = TableBuf::new()
-        .with("x-message-ttl", 0)
-        .with("x-dead-letter-exchange", "")
-        .with("x-dead-letter-routing-key", QUEUE);
-    declare(1, "source", &expiring, &mut rig);
-    rig.set_reach(HOME, Reach::Refused);
+    declare_source_with_absent_target(&mut rig);
     let publisher = Client::on(1, &mut rig);
     publisher.publish(QUEUE, 3, &mut rig);
     publisher.publish("source", 2, &mut rig);
